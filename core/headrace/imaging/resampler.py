@@ -17,8 +17,8 @@ from headrace.memory.span import MemoryKind, Span
 from headrace.runtime.run import Run
 
 _PLAIN = np.array([[[1, 0, 0]]], np.float32)
-# Rows of output for each warp: enough to outweigh its set-up, few enough to fill the device.
-_ROWS_PER_WARP = 4
+# Enough to outweigh a warp's set-up, and few enough to fill the device.
+_TILES_PER_WARP = 2
 
 
 class Resampler:
@@ -81,10 +81,11 @@ class Resampler:
 
     def draw_on_gpu(self, source: Span, start: int, stop: int) -> None:
         size, start, stop = self._jobs.itemsize, self._first_jobs[start], self._first_jobs[stop]
+        tiles = resample_cuda.tiles_of(self._tallest, self._widest)
         self._run.launch(
             resample_cuda.resample,
             stop - start,
-            -(-self._tallest // (resample_cuda.ROWS_AT_ONCE * _ROWS_PER_WARP)),
+            -(-tiles // (resample_cuda.WARPS * _TILES_PER_WARP)),
             resample_cuda.THREADS,
             self._device_jobs.part(start * size, (stop - start) * size).pointer(self._jobs.dtype),
             *self._device_tables,

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from headrace.formats.jpeg import BLOCK_SIZE
 from headrace.imaging.entry_points import entry_points_for
 from headrace.imaging.groups import group_bounds
 from headrace.imaging.host_jpeg import decode_baseline, decode_progressive
@@ -20,9 +19,6 @@ from headrace.memory.order import HOST
 from headrace.memory.scratchpad import Scratchpad
 from headrace.memory.span import MemoryKind, Span, copy
 from headrace.runtime.run import Run
-
-# Turns of its loop for each thread block of the two pixel kernels, in a picture of average size.
-_TURNS = 8
 
 
 class Exchange:
@@ -77,7 +73,6 @@ class SourceWindows:
         self._working_sizes = place_windows(
             jobs, view.axes, self._starts, np.array(self._bounds), blue_first
         )
-        self._mean_size = int(ends[-1]) // run.size
 
     def draw_on_cpu(self) -> np.ndarray[Any, Any]:
         """Returns which samples are damaged."""
@@ -134,7 +129,8 @@ class SourceWindows:
                 run.clear(coefficients)
                 run.launch(
                     cuda_entropy.decode_coefficients, count, 1, cuda_entropy.THREADS,
-                    group, files.pointer(np.uint8), scan.pointer(np.uint8), scan.pointer(np.uint32),
+                    group, files.pointer(np.uint8), files.pointer(np.uint32),
+                    scan.pointer(np.uint8), scan.pointer(np.uint32),
                     segment_ends.pointer(np.int32), coefficients.pointer(np.int16),
                     exchanged.part(start * ROW_BYTES, count * ROW_BYTES).pointer(np.uint16),
                     exchanged.part(exchange.reports_at + start, count).pointer(np.uint8),
@@ -142,16 +138,16 @@ class SourceWindows:
                 if stop == run.size:
                     copy(exchange.span, exchanged, run.order)
                     reported = run.order.mark()
-                shares = self._mean_size // (_TURNS * cuda_pixels.BLOCKS_AT_ONCE * BLOCK_SIZE) + 1
-                run.launch(
-                    cuda_pixels.transform_blocks, count, shares, cuda_pixels.THREADS,
-                    group, files.pointer(np.uint8),
-                    coefficients.pointer(np.int16), coefficients.pointer(np.uint64),
-                )  # fmt: skip
-                run.launch(
-                    cuda_pixels.convert_colours, count, shares, cuda_pixels.THREADS,
-                    group, coefficients.pointer(np.uint8), pixels.pointer(np.uint8),
-                )  # fmt: skip
+                if shares := int(self._jobs["shares_end"][stop - 1]):
+                    run.launch(
+                        cuda_pixels.transform_blocks, shares, 1, cuda_pixels.THREADS,
+                        group, count, files.pointer(np.uint8),
+                        coefficients.pointer(np.int16), coefficients.pointer(np.uint64),
+                    )  # fmt: skip
+                    run.launch(
+                        cuda_pixels.convert_colours, shares, 1, cuda_pixels.THREADS,
+                        group, count, coefficients.pointer(np.uint8), pixels.pointer(np.uint8),
+                    )  # fmt: skip
             for sample in uploads.keys() & range(start, stop) if uploads else ():
                 at = int(self._starts[sample]) * self._dtype.itemsize
                 copy(pixels.part(at, uploads[sample].nbytes), uploads[sample], run.order)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import platformdirs
 
 from headrace.kernels.cuda_source import translate
-from headrace.kernels.language import source_digest
+from headrace.kernels.language import i32, source_digest
 from headrace.kernels.notice import announce_compiling
 
 # Lets a multiprocessor hold 1,024 threads, which these kernels need to hide their waits.
@@ -55,7 +55,8 @@ def binary_for(kernel: Callable[..., None], parameters: tuple[str, ...], target:
 def _translated(function: Callable[..., Any]) -> Callable[..., Any]:
     from numba_cuda_mlir import cuda
 
-    return translate(function, {"cuda": cuda, "times": cuda.libdevice.fmul_rn}, _helper)
+    bindings = {"cuda": cuda, "times": cuda.libdevice.fmul_rn, "narrow": i32}
+    return translate(function, bindings, _helper)
 
 
 @functools.cache

@@ -138,6 +138,22 @@ def times(a: float, b: float) -> float:
     return a * b
 
 
+@cpu_function
+def narrow(value: Lanes) -> Lanes:
+    """A value that fits 32 bits, which a GPU would otherwise compare as 64."""
+    return value
+
+
+@gpu_function
+def warp_index() -> int:
+    return i32(cuda.threadIdx.x >> 5)
+
+
+@gpu_function
+def lane_index() -> int:
+    return i32(cuda.threadIdx.x & WARP - 1)
+
+
 @portable
 def clamp(value: Lanes, low: Lanes, high: Lanes) -> Lanes:
     return min(max(value, low), high)

@@ -13,6 +13,8 @@ from headrace.kernels.language import (
 
 # Spare bytes after an unstuffed scan: more than one block and the reader's look-ahead can use.
 SCAN_PADDING = 512
+# A thread block of the GPU's pixel kernels takes up to so many of an image's blocks.
+SHARE_BLOCKS = 256
 # EXIF orientations, as sets of bits.
 _TRANSPOSED = 1 << 5 | 1 << 6 | 1 << 7 | 1 << 8
 _REVERSES_STORED_X = 1 << 2 | 1 << 3 | 1 << 7 | 1 << 8
@@ -40,11 +42,18 @@ class JpegJob(JpegHeader):
     words_at: Offset
     segment_ends_at: Offset
     coefficients_at: Offset
+    # The shares of this job and of those before it in its group.
+    shares_end: int
 
 
 @portable
 def window_blocks(job: JpegJob) -> int:
     return job.mcu_columns * job.mcu_rows * job.blocks_per_mcu
+
+
+@portable
+def shares_of(job: JpegJob) -> int:
+    return divide_up(window_blocks(job), SHARE_BLOCKS)
 
 
 @portable
@@ -92,9 +101,10 @@ def place_windows(
     """
     most_words = most_ends = most_coefficients = 1
     for group in range(len(groups) - 1):
-        words = ends = coefficients = 0
+        words = ends = coefficients = shares = 0
         for sample in range(groups[group], groups[group + 1]):
             job: JpegJob = jobs[sample]
+            job.shares_end = shares
             if not (job.baseline or job.progressive):
                 continue
             down: Axis = axes[2 * sample]
@@ -119,6 +129,8 @@ def place_windows(
             words += divide_up(job.file_length - job.scan_at + SCAN_PADDING, 4)
             ends += job.segments
             coefficients += window_blocks(job) * BLOCK_SIZE
+            shares += shares_of(job)
+            job.shares_end = shares
         most_words, most_ends = max(most_words, words), max(most_ends, ends)
         most_coefficients = max(most_coefficients, coefficients)
     return most_words, most_ends, most_coefficients

@@ -3,7 +3,7 @@
 import numpy as np
 
 from headrace.kernels.jpeg.job import JpegJob
-from headrace.kernels.language import Lanes, clamp, i32, portable
+from headrace.kernels.language import Lanes, clamp, i32, narrow, portable
 
 
 def _zigzag_key(position: int) -> tuple[int, int]:
@@ -54,7 +54,7 @@ def quant_table_at(job: JpegJob, component: int) -> int:
 def chroma_neighbours(pixel: int, shift: int, extent: int) -> tuple[int, int]:
     """The nearest chroma sample along an axis and the next nearest, which stays in the image."""
     near = pixel >> shift
-    far = clamp(near + shift * (2 * (pixel & 1) - 1), 0, extent - 1 >> shift)
+    far = clamp(i32(near + shift * (2 * (pixel & 1) - 1)), i32(0), i32(i32(extent - 1) >> shift))
     return i32(near), i32(far)
 
 
@@ -73,11 +73,13 @@ def blend_bias(job: JpegJob, x: int, y: int) -> int:
 
 
 @portable
+def _plus(luma: Lanes, difference: Lanes) -> Lanes:
+    return clamp(narrow(luma + (difference + 32768 >> 16)), narrow(0), narrow(255))
+
+
+@portable
 def to_rgb(luma: Lanes, blue: Lanes, red: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """JFIF's matrix, with 16 fraction bits."""
     blue, red = blue - 128, red - 128
-    return (
-        clamp(luma + (red * 91881 + 32768 >> 16), 0, 255),
-        clamp(luma + (32768 - blue * 22554 - red * 46802 >> 16), 0, 255),
-        clamp(luma + (blue * 116130 + 32768 >> 16), 0, 255),
-    )
+    green = _plus(luma, blue * -22554 - red * 46802)
+    return _plus(luma, red * 91881), green, _plus(luma, blue * 116130)
