@@ -90,7 +90,7 @@ class _Distribution(Operator):
             return out
         sizes = np.multiply.reduce(shapes, axis=1)
         draws = run.random(offsets_of(sizes))
-        columns = [np.repeat(column, sizes) for column in columns]
+        columns = [column.repeat(sizes) for column in columns]
         values = np.empty(len(draws), self.dtype)
 
         def transform_part(start: int, stop: int) -> None:

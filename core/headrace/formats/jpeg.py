@@ -241,3 +241,9 @@ def read_headers(files: Array, offsets: Array, max_pixels: int, headers: Array) 
         kind = _read_header(files[offsets[sample] : offsets[sample + 1]], tables, header)
         if kind and header.width * header.height <= max_pixels:
             header.baseline, header.progressive = kind != SOF2, kind == SOF2
+
+
+def not_ours(headers: Array) -> list[int]:
+    """The samples that neither of our decoders can take."""
+    samples: list[int] = (headers["baseline"] == headers["progressive"]).nonzero()[0].tolist()
+    return samples

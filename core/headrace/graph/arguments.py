@@ -81,6 +81,8 @@ class Argument:
             raise SampleError(0, f"{self.name} needs {self._width or 'some'} values, not {count}")
         values = np.empty((len(rows), self._width or count))
         values[:] = rows
+        if rows.dtype.kind != "f" and (self._low, self._high) == (-math.inf, math.inf):
+            return values
         least, most = values.min(), values.max()
         if not (self._low <= least and most <= self._high and math.isfinite(most - least)):
             valid = np.isfinite(values) & (values >= self._low) & (values <= self._high)

@@ -8,9 +8,10 @@ import numpy as np
 
 from headrace.errors import SampleError
 from headrace.formats.images import decode_image, max_pixels
-from headrace.formats.jpeg import read_headers
+from headrace.formats.jpeg import not_ours, read_headers
 from headrace.formats.png import decode_png
-from headrace.imaging.source_windows import Exchange, SourceWindows
+from headrace.imaging.gpu_jpeg import GpuDecoder
+from headrace.imaging.source_windows import SourceWindows
 from headrace.imaging.view import ImageStep, View
 from headrace.kernels.jpeg.job import JpegJob, upright_shapes
 from headrace.memory.batch import Batch
@@ -55,22 +56,21 @@ def decode(run: Run, files: Batch, step: Decode, apply_steps: Callable[[Run, Vie
         read_headers(files.flat(), files.offsets, max_pixels(), jobs)
     upright_shapes(jobs, bool(step.adjust_orientation), step.channels or 0, shapes)
     pictures: dict[int, np.ndarray[Any, Any]] = {}
-    unread = np.flatnonzero(jobs["baseline"] == jobs["progressive"]).tolist()
-    exchange = Exchange(run) if run.gpu else None
+    unread = not_ours(jobs)
+    decoder = GpuDecoder(run) if run.gpu else None
     while True:  # each further round gives Pillow the scans in which ours found damage
         run.node = run.stage.nodes[0]
-        pictures |= _whole_pictures(run, files, unread, step)
+        if unread:
+            pictures |= _whole_pictures(run, files, unread, step)
+            jobs["baseline"][unread] = jobs["progressive"][unread] = 0
         if run.gpu:
             run.workers.turn.take()
         for sample in unread:
             shapes[sample] = pictures[sample].shape
-        if unread:
-            jobs["baseline"][unread] = jobs["progressive"][unread] = 0
         view = View(shapes, step.dtype, "HWC")
         apply_steps(run, view)
         windows = SourceWindows(run, view, files, jobs, pictures, step.output_type == BGR)
-        damaged = windows.draw_on_gpu(exchange) if exchange else windows.draw_on_cpu()
-        unread = np.flatnonzero(damaged).tolist()
+        unread = windows.draw_on_gpu(decoder) if decoder else windows.draw_on_cpu()
         if not unread:
             return windows.out
 
@@ -93,8 +93,7 @@ def _whole_pictures(
             except Exception as error:
                 errors[sample] = str(error) or type(error).__name__
 
-    if samples:
-        run.workers.share(decode_some, run.workers.split(len(samples)))
+    run.workers.share(decode_some, run.workers.split(len(samples)))
     if errors:
         raise SampleError.of(errors)
     return pictures

@@ -1,7 +1,5 @@
 """Splits a batch into groups of neighbouring samples that are worked on together."""
 
-import numpy as np
-
 from headrace.memory.batch import Table, offsets_of
 from headrace.runtime.run import Run
 
@@ -22,5 +20,15 @@ def group_bounds(run: Run, nbytes: Table) -> list[int]:
         budget = min(max(even, _CPU_LEAST), _CPU_MOST)
     if ends[-1] <= budget:
         return [0, run.size]
-    starts = np.flatnonzero(np.diff(ends[:-1] // budget)) + 1
+    groups = ends[:-1] // budget
+    starts = (groups[1:] != groups[:-1]).nonzero()[0] + 1
     return [0, *starts.tolist(), run.size]
+
+
+def restart_by_group(offsets: Table, bounds: Table) -> int:
+    """Makes the offsets count from the start of each group. Returns the largest group's size."""
+    if len(bounds) == 2:
+        return int(offsets[-1])
+    starts = offsets[bounds]
+    offsets[:-1] -= starts[:-1].repeat(bounds[1:] - bounds[:-1])
+    return int((starts[1:] - starts[:-1]).max())

@@ -54,7 +54,7 @@ class View:
     """`shapes` holds each source's (height, width, channels)."""
 
     def __init__(self, shapes: Table, dtype: np.dtype[Any], layout: str) -> None:
-        if shapes.min() == 0:
+        if np.count_nonzero(shapes) < shapes.size:
             raise SampleError(shapes.min(axis=1).argmin(), "the image is empty")
         self.source_shapes, self.source = shapes, Image(dtype, layout)
         self.axes = geometry.Axis.table(2 * len(shapes))
@@ -113,7 +113,7 @@ class View:
 
 
 def check_channels(name: str, count: int, channels: Table) -> None:
-    if count > 1 and (channels != count).any():
+    if count > 1 and np.count_nonzero(channels != count):
         sample = int((channels != count).argmax())
         raise SampleError(sample, f"{name} has {count} values for {channels[sample]} channel(s)")
 

@@ -11,6 +11,7 @@ from numba import types
 
 from headrace.kernels.language import Array, cpu_kernel, cpu_subroutine, i64
 from headrace.kernels.simd import on_stack
+from headrace.kernels.threads import on_threads
 
 UNKNOWN_SIZE, UNREADABLE = -1, -2
 # Without O_NONBLOCK, opening a named pipe would wait for a writer.
@@ -54,8 +55,35 @@ def _read_all(descriptor: int, address: int, size: int, start: int) -> bool:
     return True
 
 
+def _read_part(
+    part: int,
+    parts: int,
+    folder: Array,
+    names: Array,
+    name_starts: Array,
+    expected: Array,
+    address: int,
+    offsets: Array,
+    found: Array,
+) -> None:
+    probe = on_stack(1, np.uint8)
+    for file in range(len(found) * part // parts, len(found) * (part + 1) // parts):
+        descriptor = _open_named(folder, names, name_starts[file])
+        size = _size_of(descriptor)
+        if size == expected[file]:
+            readable = _read_all(descriptor, address + offsets[file], size, i64(0))
+        else:  # a folder has an end too, but it cannot be read
+            readable = _read_at(descriptor, probe.ctypes.data, 1, 0) >= 0
+        found[file] = size if readable else UNREADABLE
+        _close(descriptor)
+
+
+_read_parts = on_threads(_read_part)
+
+
 @cpu_kernel
 def read_files(
+    threads: int,
     folder: Array,
     names: Array,
     name_starts: Array,
@@ -65,16 +93,7 @@ def read_files(
     found: Array,
 ) -> None:
     """Writes each file's size to `found`. Reads to `address + offset` those of expected size."""
-    probe = on_stack(1, np.uint8)
-    for file in range(len(found)):
-        descriptor = _open_named(folder, names, name_starts[file])
-        size = _size_of(descriptor)
-        if size == expected[file]:
-            readable = _read_all(descriptor, address + offsets[file], size, i64(0))
-        else:  # a folder has an end too, but it cannot be read
-            readable = _read_at(descriptor, probe.ctypes.data, 1, 0) >= 0
-        found[file] = size if readable else UNREADABLE
-        _close(descriptor)
+    _read_parts(threads, (folder, names, name_starts, expected, address, offsets, found))
 
 
 @cpu_kernel

@@ -66,7 +66,9 @@ class Batch:
     def flat(self) -> Any:
         """For kernels. Always writable, or Numba would compile them again for read-only input."""
         span = self.span
-        return Span(span.address, span.nbytes, span.gpu, span.lease).array(self.dtype)
+        if span.read_only:
+            span = Span(span.address, span.nbytes, span.gpu, span.lease)
+        return span.array(self.dtype)
 
     def part(self, start: int, stop: int) -> "Batch":
         """Some neighbouring samples, in the same memory."""

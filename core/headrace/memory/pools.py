@@ -22,6 +22,8 @@ IDLE_SECONDS = 5.0
 _SMALLEST_BLOCK = 512
 # Sizes go up in four steps to a doubling, and a request takes a block of up to twice its size.
 _STEPS = 4
+# A roomy block is larger by one part in so many.
+_ROOM = 10
 # With this many fitting blocks still in use on streams, a stream queues for one, so that a host
 # that runs far ahead of its GPU does not fill the device.
 _MAX_BUSY_BLOCKS = 8
@@ -67,15 +69,17 @@ class Pool:
         self._dropped: Dropped[Block] = Dropped()
         self._lock = threading.Lock()
 
-    def allocate(self, nbytes: int, order: AccessOrder = HOST) -> Block:
-        """A block of `nbytes` or more, which work in `order` may use from now on."""
+    def allocate(self, nbytes: int, order: AccessOrder = HOST, roomy: bool = False) -> Block:
+        """A block of `nbytes` or more, which work in `order` may use from now on.
+
+        `roomy` is for sizes that vary: a new block is then made to fit somewhat larger ones too.
+        """
         if nbytes < 0:
             raise ValueError(f"cannot allocate {nbytes} bytes")
-        size = _block_size(nbytes)
         with self._lock:
-            block = self._reuse(size, order)
+            block = self._reuse(_block_size(nbytes), order)
         if block is None:
-            return self._grow(size)
+            return self._grow(_block_size(nbytes + roomy * nbytes // _ROOM))
         block.marks = []
         return block
 
@@ -90,7 +94,7 @@ class Pool:
 
     def lease(self, nbytes: int, order: AccessOrder = HOST) -> Span:
         """Memory that frees itself when the last reference to it goes."""
-        block = self.allocate(nbytes, order)
+        block = self.allocate(nbytes, order, self.kind is MemoryKind.PINNED)  # pinning is slow
         if self._gpu:
             lease: Lease = StreamLease(block, self._gpu, self.free_after)
         else:

@@ -9,7 +9,13 @@ from headrace.memory.order import HOST, AccessOrder, Mark
 from headrace.memory.pools import Block, Pool, pool_on, staging_kind
 from headrace.memory.span import ALIGNMENT, Lease, MemoryKind, Span, copy
 
-_FIRST_CHUNK, _LARGEST_CHUNK = 256 << 10, 4 << 20
+_LARGEST_CHUNK = 4 << 20
+# Enough for the tables of a usual batch.
+_FIRST_CHUNKS = {
+    MemoryKind.HOST: 256 << 10,
+    MemoryKind.PINNED: 1 << 20,
+    MemoryKind.DEVICE: _LARGEST_CHUNK,
+}
 _DEVICE = MemoryKind.DEVICE
 
 
@@ -19,11 +25,11 @@ class _Arena:
     def __init__(self, pool: Pool, order: AccessOrder) -> None:
         self.pool, self.order = pool, order
         self.blocks: list[Block] = []
-        self.next, self.end, self.chunk = 1, 0, _FIRST_CHUNK
+        self.next, self.end, self.chunk = 1, 0, _FIRST_CHUNKS[pool.kind]
 
     def grow(self, nbytes: int, alignment: int) -> int:
         needed = nbytes + (alignment if alignment > ALIGNMENT else 0)
-        block = self.pool.allocate(max(needed, self.chunk), self.order)
+        block = self.pool.allocate(max(needed, self.chunk), self.order, needed > self.chunk)
         self.blocks.append(block)
         address = block.address + -block.address % alignment
         if needed <= self.chunk:  # a large request has a block to itself

@@ -90,13 +90,24 @@ class StreamLease(Lease):
 class Span:
     """`nbytes` of memory at `address`. `gpu` is set only for device memory."""
 
-    __slots__ = ("address", "gpu", "lease", "nbytes", "read_only")
+    __slots__ = ("_bytes", "address", "gpu", "lease", "nbytes", "read_only")
 
     def __init__(
         self, address: int, nbytes: int, gpu: Gpu | None, lease: Lease, read_only: bool = False
     ) -> None:
         self.address, self.nbytes, self.gpu = address, nbytes, gpu
         self.lease, self.read_only = lease, read_only
+        self._bytes: Any = None
+
+    @staticmethod
+    def on_heap(nbytes: int) -> "Span":
+        """Host memory that belongs to no pool, which for a few bytes is the quicker."""
+        memory = np.empty(nbytes + ALIGNMENT, np.uint8)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
+        start = -address % ALIGNMENT
+        span = Span(address + start, nbytes, None, Lease(memory))
+        span._bytes = memory[start : start + nbytes]
+        return span
 
     def part(self, start: int, nbytes: int) -> "Span":
         return Span(self.address + start, nbytes, self.gpu, self.lease, self.read_only)
@@ -108,7 +119,9 @@ class Span:
             shape = (self.nbytes // dtype.itemsize,)
         if self.gpu:
             return self.gpu.array(self.address, shape, dtype, self)
-        return np.ndarray(shape, dtype, np.asarray(_HostBytes(self)))
+        if self._bytes is None:
+            self._bytes = np.asarray(_HostBytes(self))
+        return np.ndarray(shape, dtype, self._bytes)
 
     def pointer(self, dtype: Any) -> Pointer:
         return Pointer(self.address, self.nbytes, np.dtype(dtype))
@@ -116,7 +129,7 @@ class Span:
 
 class _HostBytes:
     def __init__(self, span: Span) -> None:
-        self.span = span
+        self.lease = span.lease
         self.__array_interface__ = {
             "version": 3,
             "typestr": "|u1",

@@ -12,7 +12,7 @@ from headrace.sources.base import ExternalSource
 _SECONDS = 0.012
 _MOST_STEPS = 32
 # A limit on all stages' outputs: bytes on the CPU, and a share of a GPU's memory.
-_CPU_BYTES, _GPU_SHARE = 16 << 20, 0.01
+_CPU_BYTES, _GPU_SHARE = 16 << 20, 0.0025
 # The consumer's pace is judged over this many groups.
 _WINDOW = 8
 # GPU memory is dear, so there a pipeline starts with so many in flight, and adds one at each wait.

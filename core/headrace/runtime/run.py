@@ -32,6 +32,8 @@ Allocator: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any], int, int], tupl
 _SEEDED_STREAM = 0
 # The second dimension of a grid is at most this; kernels loop over the rest.
 _MAX_SHARES = 4096
+# Up to this size the C library recycles memory as well as a pool does.
+_UNPOOLED_BYTES = 64 << 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -270,9 +272,11 @@ class Run:
     def _span(self, output: int, shapes: Table, dtype: np.dtype[Any], nbytes: int) -> Span:
         gpu, allocator = self.gpu, self.request.allocator
         if gpu is None:
-            pinned = (self.stage, output) in self.program.pinned
-            kind = MemoryKind.PINNED if pinned else MemoryKind.HOST
-            return pool_on(kind, self.program.gpu).lease(nbytes)
+            if (self.stage, output) in self.program.pinned:
+                return pool_on(MemoryKind.PINNED, self.program.gpu).lease(nbytes)
+            if nbytes <= _UNPOOLED_BYTES:
+                return Span.on_heap(nbytes)
+            return pool_on(MemoryKind.HOST, None).lease(nbytes)
         self.workers.turn.take()
         shape = common_shape(shapes) if (self.stage, output) in self.program.delivered else None
         if allocator is None or shape is None:

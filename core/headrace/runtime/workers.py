@@ -1,5 +1,6 @@
 """The threads that share the bulk work of a batch."""
 
+import contextlib
 import itertools
 import queue
 import threading
@@ -103,6 +104,23 @@ class Workers:
                 raise job.errors[min(job.errors)]
             finally:
                 job.errors.clear()
+
+    def lend(self, task: Callable[[int], None], wanted: int) -> None:
+        """Tells `task` how many threads it may keep busy: one, or up to `wanted` free ones."""
+        self.turn.give()
+        asked, count = time.perf_counter(), 1
+        self._permits.get()
+        with contextlib.suppress(queue.Empty):
+            while count < wanted:
+                self._permits.get_nowait()
+                count += 1
+        began = time.perf_counter()
+        try:
+            task(count)
+        finally:
+            for _ in range(count):
+                self._permits.put(None)
+        self.ledger.seconds += (count - 1) * (time.perf_counter() - began) - (began - asked)
 
     def split(self, samples: int, at_least: int = 1) -> list[int]:
         """Even bounds, one part for each thread, but with `at_least` samples in a part."""

@@ -1,5 +1,6 @@
 """Many local files, and the reading of a batch of them."""
 
+import functools
 import os
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -9,6 +10,7 @@ import numpy as np
 
 from headrace.errors import SampleError
 from headrace.kernels.files import OPEN_FLAGS, UNKNOWN_SIZE, UNREADABLE, read_files, read_ranges
+from headrace.kernels.threads import MOST_THREADS
 from headrace.memory.batch import Batch, Table
 from headrace.once import once
 from headrace.storage.local import Stamp, Storage
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 MAX_RECORD_BYTES = 2 << 30
 _FILES_PER_TASK, _BYTES_PER_TASK = 64, 4 << 20
+_FILES_PER_THREAD = 32
 # One try to learn the sizes, one to read, and two more for files that are being replaced.
 _TRIES = 4
 
@@ -146,8 +149,12 @@ class FileTable:
     ) -> None:
         folder, names, starts = self._folder, self.paths.names, self.paths.starts[indices]
 
-        def read(a: int, b: int) -> None:
-            address, offsets = batch.span.address, batch.offsets[a:b]
-            read_files(folder, names, starts[a:b], expected[a:b], address, offsets, found[a:b])
+        def read(a: int, b: int, threads: int = 1) -> None:
+            target = batch.span.address, batch.offsets[a:b], found[a:b]
+            read_files(threads, folder, names, starts[a:b], expected[a:b], *target)
 
-        run.workers.share(read, run.workers.split(run.size, _FILES_PER_TASK))
+        if run.program.gpu:  # the cores are idle then, and it is the GIL that is scarce
+            wanted = min(run.size // _FILES_PER_THREAD, MOST_THREADS)
+            run.workers.lend(functools.partial(read, 0, run.size), wanted)
+        else:
+            run.workers.share(read, run.workers.split(run.size, _FILES_PER_TASK))

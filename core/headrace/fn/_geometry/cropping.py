@@ -57,7 +57,9 @@ class RandomWindow:
                 )
 
     def apply(self, run: Run, axes: Any) -> None:
-        draws = run.random(np.arange(run.size + 1) * self._draws).reshape(run.size, -1)
+        draws = run.random(np.arange(0, run.size * self._draws + 1, self._draws)).reshape(
+            run.size, -1
+        )
         geometry.crop_at_random(axes, draws, self._area, self._ratio, self._centred)
 
 
@@ -230,7 +232,7 @@ class _CropMirrorNormalize(Crop):
         )
         check_channels("mean", mean.shape[1], channels)
         check_channels("std", std.shape[1], channels)
-        if not std.all():
+        if np.count_nonzero(std) < std.size:
             raise SampleError(int(std.all(axis=1).argmin()), "std must not be 0")
         return self.scale / std, self.shift - self.scale * mean / std
 

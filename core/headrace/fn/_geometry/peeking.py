@@ -10,7 +10,7 @@ from headrace.errors import SampleError
 from headrace.fn._call import Call, one_of
 from headrace.formats.image_shapes import image_shape
 from headrace.formats.images import max_pixels
-from headrace.formats.jpeg import read_headers
+from headrace.formats.jpeg import not_ours, read_headers
 from headrace.graph.node import DataNode, Operator, Spec
 from headrace.imaging.decoding import Decode, check_encoded
 from headrace.kernels.jpeg.job import JpegJob, upright_shapes
@@ -33,7 +33,7 @@ class _PeekShape(Operator):
         jobs, shapes = JpegJob.table(run.size), np.empty((run.size, 3), np.int64)
         read_headers(files.flat(), files.offsets, max_pixels(), jobs)
         upright_shapes(jobs, upright, self.decode.channels or 0, shapes)
-        for sample in np.flatnonzero(jobs["baseline"] == jobs["progressive"]).tolist():
+        for sample in not_ours(jobs):
             encoded = files.sample(sample).tobytes()
             try:
                 shapes[sample] = image_shape(encoded, self.decode.output_type, upright)

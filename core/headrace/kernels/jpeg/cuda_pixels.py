@@ -54,7 +54,7 @@ def _own_job(jobs: Array, count: int) -> int:
             high = middle
         else:
             low = i32(middle + 1)
-    return low
+    return i32(low)
 
 
 @gpu_function

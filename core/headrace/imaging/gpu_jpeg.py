@@ -1,0 +1,83 @@
+"""Queues the GPU's JPEG decoder on a batch's jobs, and collects what it reports."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from headrace.imaging.entry_points import entry_points_for
+from headrace.kernels.jpeg import cuda_entropy, cuda_pixels, cuda_scan
+from headrace.kernels.jpeg.entry_rows import DAMAGED, ROW_BYTES
+from headrace.memory.order import HOST, Mark
+from headrace.memory.span import ALIGNMENT, MemoryKind, Span, copy
+from headrace.runtime.run import Run
+
+_U8, _U16, _U32, _U64, _I16, _I32 = map(np.dtype, ("u1", "u2", "u4", "u8", "i2", "i4"))
+
+
+class GpuDecoder:
+    """The entry points go to the GPU and back, and a report for each sample comes with them."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._reports_at = run, run.size * ROW_BYTES
+        self._on_host = run.scratch.allocate(MemoryKind.PINNED, self._reports_at + run.size)
+        self._bytes = self._on_host.array()
+        self._bytes.fill(0)
+        self._store, self._indices = entry_points_for(run)
+        if self._store:
+            self._store.recall(self._indices, self._bytes)
+        self._reported: Mark | None = None
+
+    def begin(self, files: Span, sizes: tuple[int, int, int], spare_bytes: int) -> Span:
+        """`sizes` are from `place_windows`. Returns memory that a group may use for its pixels."""
+        run, (words, segments, coefficients) = self._run, sizes
+        self._files = run.scratch.allocate(MemoryKind.DEVICE, files.nbytes)
+        self._exchanged = run.scratch.allocate(MemoryKind.DEVICE, self._on_host.nbytes)
+        self._segment_ends = run.scratch.allocate(MemoryKind.DEVICE, 4 * segments)
+        # A group's scans have been used up by the time that its pixels are written.
+        shared_at = 2 * coefficients + -2 * coefficients % ALIGNMENT
+        working = run.scratch.allocate(MemoryKind.DEVICE, shared_at + max(4 * words, spare_bytes))
+        self._coefficients = working.part(0, 2 * coefficients)
+        self._scans = working.part(shared_at, 4 * words)
+        copy(self._exchanged, self._on_host, run.order)
+        copy(self._files, files, run.order)
+        return working.part(shared_at, spare_bytes)
+
+    def decode(self, jobs: Any, uploaded: Span, start: int, stop: int, pixels: Span) -> None:
+        """One group. `uploaded` is the device's copy of `jobs`."""
+        run, count, coefficients = self._run, stop - start, self._coefficients
+        group = uploaded.part(start * jobs.itemsize, count * jobs.itemsize).pointer(jobs.dtype)
+        files, values = self._files.pointer(_U8), coefficients.pointer(_I16)
+        run.clear(coefficients)
+        run.launch(
+            cuda_entropy.decode_coefficients, count, 1, cuda_scan.THREADS,
+            group, files, self._files.pointer(_U32),
+            self._scans.pointer(_U8), self._scans.pointer(_U32),
+            self._segment_ends.pointer(_I32), values,
+            self._exchanged.part(start * ROW_BYTES, count * ROW_BYTES).pointer(_U16),
+            self._exchanged.part(self._reports_at + start, count).pointer(_U8),
+        )  # fmt: skip
+        if stop == run.size:
+            copy(self._on_host, self._exchanged, run.order)
+            self._reported = run.order.mark()
+        if shares := int(jobs["shares_end"][stop - 1]):
+            run.launch(
+                cuda_pixels.transform_blocks, shares, 1, cuda_pixels.THREADS,
+                group, count, files, values, coefficients.pointer(_U64),
+            )  # fmt: skip
+            run.launch(
+                cuda_pixels.convert_colours, shares, 1, cuda_pixels.THREADS,
+                group, count, coefficients.pointer(_U8), pixels.pointer(_U8),
+            )  # fmt: skip
+
+    def damaged(self) -> list[int]:
+        """Waits for the reports, and no longer."""
+        self._run.workers.turn.give()
+        began = time.perf_counter()
+        HOST.wait_for(self._reported)
+        self._run.workers.ledger.seconds -= time.perf_counter() - began
+        reports = self._bytes[self._reports_at :]
+        if self._store and np.count_nonzero(reports):
+            self._store.remember(self._indices, self._bytes, reports)
+        found: list[int] = (reports == DAMAGED).nonzero()[0].tolist()
+        return found
