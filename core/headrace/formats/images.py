@@ -7,6 +7,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from headrace.kernels.packing import drop_fourth_bytes
+from headrace.memory.pools import host_array
 from headrace.types import ANY_DATA, BGR, GRAY, DALIImageType, YCbCr
 
 _UPRIGHT = {
@@ -117,7 +118,7 @@ def _as_array(image: Image.Image, mode: str) -> np.ndarray[Any, Any]:
     image = image if image.mode == mode else image.convert(mode)
     if mode != "RGB":
         return np.atleast_3d(np.asarray(image))
-    padded, packed = (np.empty((image.height, image.width, n), np.uint8) for n in (4, 3))
+    padded, packed = (host_array(image.height, image.width, n) for n in (4, 3))
     canvas = Image.frombuffer("RGBX", image.size, padded, "raw", "RGBX", 0, 1)
     canvas.im.paste(image.im, (0, 0, *image.size))
     drop_fourth_bytes(padded.ravel(), packed.ravel())

@@ -3,18 +3,17 @@
 Those have 8 bits for each sample, and no interlacing, animation or EXIF data.
 """
 
-import math
 import struct
 import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
-from isal import isal_zlib
+from isal import igzip_lib
 
 from headrace.formats.images import max_pixels
 from headrace.kernels.packing import drop_fourth_bytes, look_up_colours
 from headrace.kernels.png_filters import unfilter
-from headrace.memory.pools import pool
+from headrace.memory.pools import host_array
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _CHUNK, _HEADER = struct.Struct(">I4s"), struct.Struct(">IIBB3s")
@@ -23,8 +22,6 @@ _SAMPLES_OF_KIND = {0: 1, 2: 3, _PALETTE_KIND: 1, 4: 2, 6: 4}
 _GREYS = np.repeat(np.arange(256, dtype=np.uint8), 3)
 # Deflate can do no better, so a short file cannot claim much memory.
 _BEST_COMPRESSION = 1032
-# Larger arrays come from the pool, since the system would have to clear fresh pages for each.
-_LEAST_POOLED = 64 << 10
 
 
 class _Parts(NamedTuple):
@@ -44,12 +41,12 @@ def decode_png(file: memoryview, channels: int | None) -> np.ndarray[Any, Any] |
     fits = 0 < width * height <= max_pixels() and size <= _BEST_COMPRESSION * len(parts.data)
     if not (plain and fits) or (rows := _inflated(parts.data, size)) is None:
         return None
-    stored = _empty(height, width, samples)
+    stored = host_array(height, width, samples)
     if not unfilter(np.frombuffer(rows, np.uint8), height, samples, stored.ravel()):
         return None
     if not indexed and channels in (None, samples):
         return stored
-    picture = _empty(height, width, channels or own)
+    picture = host_array(height, width, channels or own)
     if samples == 4:
         drop_fourth_bytes(stored.ravel(), picture.ravel())
         return picture
@@ -84,16 +81,10 @@ def _parts(file: memoryview) -> _Parts | None:
 
 
 def _inflated(data: bytes, size: int) -> bytes | None:
-    stream = isal_zlib.decompressobj()
+    # Unlike zlib's, this decompressor makes its output in one piece, and so takes the GIL once.
+    stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
     try:
         rows: bytes = stream.decompress(data, size + 1)
-    except isal_zlib.error:
+    except igzip_lib.IsalError:
         return None
     return rows if stream.eof and len(rows) == size else None
-
-
-def _empty(*shape: int) -> np.ndarray[Any, Any]:
-    if (size := math.prod(shape)) < _LEAST_POOLED:
-        return np.empty(shape, np.uint8)
-    array: np.ndarray[Any, Any] = pool("host").lease(size).array(np.uint8, shape)
-    return array

@@ -57,20 +57,21 @@ def decode(run: Run, files: Batch, step: Decode, apply_steps: Callable[[Run, Vie
     upright_shapes(jobs, bool(step.adjust_orientation), step.channels or 0, shapes)
     pictures: dict[int, np.ndarray[Any, Any]] = {}
     unread = not_ours(jobs)
-    decoder = GpuDecoder(run) if run.gpu else None
     while True:  # each further round gives Pillow the scans in which ours found damage
         run.node = run.stage.nodes[0]
         if unread:
             pictures |= _whole_pictures(run, files, unread, step)
             jobs["baseline"][unread] = jobs["progressive"][unread] = 0
+        decoder = None
         if run.gpu:
+            decoder = GpuDecoder(run, files.span) if np.count_nonzero(jobs["baseline"]) else None
             run.workers.turn.take()
         for sample in unread:
             shapes[sample] = pictures[sample].shape
         view = View(shapes, step.dtype, "HWC")
         apply_steps(run, view)
         windows = SourceWindows(run, view, files, jobs, pictures, step.output_type == BGR)
-        unread = windows.draw_on_gpu(decoder) if decoder else windows.draw_on_cpu()
+        unread = windows.draw_on_gpu(decoder) if run.gpu else windows.draw_on_cpu()
         if not unread:
             return windows.out
 
@@ -93,7 +94,7 @@ def _whole_pictures(
             except Exception as error:
                 errors[sample] = str(error) or type(error).__name__
 
-    run.workers.share(decode_some, run.workers.split(len(samples)))
+    run.workers.share_python(decode_some, len(samples), int(files.shapes[samples].sum()))
     if errors:
         raise SampleError.of(errors)
     return pictures

@@ -1,6 +1,8 @@
 """Queues the GPU's JPEG decoder on a batch's jobs, and collects what it reports."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,39 +11,54 @@ from headrace.imaging.entry_points import entry_points_for
 from headrace.kernels.jpeg import cuda_entropy, cuda_pixels, cuda_scan
 from headrace.kernels.jpeg.entry_rows import DAMAGED, ROW_BYTES
 from headrace.memory.order import HOST, Mark
-from headrace.memory.span import ALIGNMENT, MemoryKind, Span, copy
+from headrace.memory.pools import pool_on
+from headrace.memory.span import ALIGNMENT, Lease, MemoryKind, Span, copy
 from headrace.runtime.run import Run
 
+# A group of more images than this fills the GPU, so such groups take turns with one working memory.
+_FILLING = 256
 _U8, _U16, _U32, _U64, _I16, _I32 = map(np.dtype, ("u1", "u2", "u4", "u8", "i2", "i4"))
 
 
 class GpuDecoder:
     """The entry points go to the GPU and back, and a report for each sample comes with them."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, files: Span) -> None:
+        """The files start on their way at once, while the host goes on planning."""
         self._run, self._reports_at = run, run.size * ROW_BYTES
+        self._files = run.scratch.allocate(MemoryKind.DEVICE, files.nbytes)
+        copy(self._files, files, run.order)
         self._on_host = run.scratch.allocate(MemoryKind.PINNED, self._reports_at + run.size)
+        self._exchanged = run.scratch.allocate(MemoryKind.DEVICE, self._on_host.nbytes)
         self._bytes = self._on_host.array()
-        self._bytes.fill(0)
         self._store, self._indices = entry_points_for(run)
         if self._store:
             self._store.recall(self._indices, self._bytes)
+        else:
+            self._bytes.fill(0)
         self._reported: Mark | None = None
 
-    def begin(self, files: Span, sizes: tuple[int, int, int], spare_bytes: int) -> Span:
-        """`sizes` are from `place_windows`. Returns memory that a group may use for its pixels."""
+    @contextlib.contextmanager
+    def working(self, sizes: tuple[int, int, int], spare_bytes: int, groups: int) -> Iterator[Span]:
+        """Around the calls of `decode`. Gives memory that a group may use for its pixels.
+
+        `sizes` are from `place_windows`.
+        """
         run, (words, segments, coefficients) = self._run, sizes
-        self._files = run.scratch.allocate(MemoryKind.DEVICE, files.nbytes)
-        self._exchanged = run.scratch.allocate(MemoryKind.DEVICE, self._on_host.nbytes)
         self._segment_ends = run.scratch.allocate(MemoryKind.DEVICE, 4 * segments)
+        copy(self._exchanged, self._on_host, run.order)
         # A group's scans have been used up by the time that its pixels are written.
         shared_at = 2 * coefficients + -2 * coefficients % ALIGNMENT
-        working = run.scratch.allocate(MemoryKind.DEVICE, shared_at + max(4 * words, spare_bytes))
-        self._coefficients = working.part(0, 2 * coefficients)
-        self._scans = working.part(shared_at, 4 * words)
-        copy(self._exchanged, self._on_host, run.order)
-        copy(self._files, files, run.order)
-        return working.part(shared_at, spare_bytes)
+        nbytes = shared_at + max(4 * words, spare_bytes)
+        pool = pool_on(MemoryKind.DEVICE, run.gpu, "decoding")
+        block = pool.allocate(nbytes, run.order, roomy=True, queue=run.size > _FILLING * groups)
+        try:
+            working = Span(block.address, nbytes, run.gpu, Lease(None))
+            self._coefficients = working.part(0, 2 * coefficients)
+            self._scans = working.part(shared_at, 4 * words)
+            yield working.part(shared_at, spare_bytes)
+        finally:
+            pool.free(block, run.order)
 
     def decode(self, jobs: Any, uploaded: Span, start: int, stop: int, pixels: Span) -> None:
         """One group. `uploaded` is the device's copy of `jobs`."""

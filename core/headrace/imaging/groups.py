@@ -8,17 +8,19 @@ from headrace.runtime.run import Run
 _CPU_LEAST, _CPU_MOST = 256 << 10, 4 << 20
 _TASKS_PER_THREAD = 2
 # On the GPU groups take turns with one set of working memory, a few times this size.
-_GPU_MOST = 192 << 20
+_GPU_MOST = 208 << 20
 
 
 def group_bounds(run: Run, nbytes: Table) -> list[int]:
     """Where each group starts, and the last one ends, given the bytes that each sample works on."""
     ends = offsets_of(nbytes)
-    budget = _GPU_MOST
-    if not run.gpu:
-        even = -(-int(ends[-1]) // (_TASKS_PER_THREAD * run.workers.count))
+    total = int(ends[-1])
+    if run.gpu:
+        budget = total // (total // _GPU_MOST + 1) + 1
+    else:
+        even = -(-total // (_TASKS_PER_THREAD * run.workers.count))
         budget = min(max(even, _CPU_LEAST), _CPU_MOST)
-    if ends[-1] <= budget:
+    if total <= budget:
         return [0, run.size]
     groups = ends[:-1] // budget
     starts = (groups[1:] != groups[:-1]).nonzero()[0] + 1

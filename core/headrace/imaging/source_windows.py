@@ -1,5 +1,6 @@
 """Decodes the source pixels that a view reads, on either device, and draws the view from them."""
 
+import contextlib
 import itertools
 from typing import Any
 
@@ -62,7 +63,7 @@ class SourceWindows:
                     pixels = scratch.allocate(MemoryKind.HOST, self._pixel_bytes)
                 flat, jobs, own = pixels.array(), self._jobs[start:stop], reports[start:stop]
                 if jobs["baseline"].any():
-                    rows = np.zeros((stop - start) * ROW_BYTES if store else 0, np.uint8)
+                    rows = np.empty((stop - start) * ROW_BYTES if store else 0, np.uint8)
                     if store:
                         store.recall(indices[start:stop], rows)
                     decode_baseline(jobs, files, self._working_sizes, scratch, flat, rows, own)
@@ -78,29 +79,30 @@ class SourceWindows:
         damaged: list[int] = (reports == DAMAGED).nonzero()[0].tolist()
         return damaged
 
-    def draw_on_gpu(self, decoder: GpuDecoder) -> list[int]:
+    def draw_on_gpu(self, decoder: GpuDecoder | None) -> list[int]:
         """Returns which samples are damaged, as soon as that is known; the rest is left queued."""
-        run, pixels = self._run, self.out.span
-        on_host = (self._jobs["baseline"] == 0).nonzero()[0]
+        run, on_host = self._run, (self._jobs["baseline"] == 0).nonzero()[0]
         damaged, uploads = self._stage(on_host) if len(on_host) else ([], {})
         run.workers.turn.take()
         jobs, *tables = run.scratch.upload([self._jobs, *self._tables])
-        if ours := len(on_host) < run.size:
-            spare = decoder.begin(self._files.span, self._working_sizes, self._pixel_bytes)
-            pixels = spare if tables else pixels
-        elif tables:
-            pixels = run.scratch.allocate(MemoryKind.DEVICE, self._pixel_bytes)
         if tables:
             self._resampler.use_tables(tables)
-        for start, stop in itertools.pairwise(self._bounds):
-            if ours:
-                decoder.decode(self._jobs, jobs, start, stop, pixels)
-            for sample in uploads.keys() & range(start, stop) if uploads else ():
-                at = int(self._starts[sample]) * self._dtype.itemsize
-                copy(pixels.part(at, uploads[sample].nbytes), uploads[sample], run.order)
-            if tables:
-                self._resampler.draw_on_gpu(pixels, start, stop)
-        return sorted(damaged + decoder.damaged()) if ours else damaged
+        memory = (
+            decoder.working(self._working_sizes, self._pixel_bytes, len(self._bounds) - 1)
+            if decoder
+            else contextlib.nullcontext(run.scratch.allocate(MemoryKind.DEVICE, self._pixel_bytes))
+        )
+        with memory as spare:
+            pixels = spare if tables else self.out.span
+            for start, stop in itertools.pairwise(self._bounds):
+                if decoder:
+                    decoder.decode(self._jobs, jobs, start, stop, pixels)
+                for sample in uploads.keys() & range(start, stop) if uploads else ():
+                    at = int(self._starts[sample]) * self._dtype.itemsize
+                    copy(pixels.part(at, uploads[sample].nbytes), uploads[sample], run.order)
+                if tables:
+                    self._resampler.draw_on_gpu(pixels, start, stop)
+        return sorted(damaged + decoder.damaged()) if decoder else damaged
 
     def _stage(self, samples: Table) -> tuple[list[int], dict[int, Span]]:
         """Puts the windows that the GPU cannot decode in pinned memory.
@@ -120,7 +122,7 @@ class SourceWindows:
                 if sample in self._pictures:
                     self._copy_window(sample, flat, int(at))
 
-        run.workers.share(fill, run.workers.split(len(samples)))
+        run.workers.share_python(fill, len(samples), int(starts[-1]) * size)
         leads = np.flatnonzero((np.diff(samples, prepend=-2) > 1) | np.isin(samples, self._bounds))
         edges = itertools.pairwise((starts[[*leads, -1]] * size).tolist())
         stretches = [staged.part(start, stop - start) for start, stop in edges]

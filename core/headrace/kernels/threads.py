@@ -11,7 +11,7 @@ from numba.core import cgutils
 from headrace.kernels.language import cpu_function
 from headrace.kernels.simd import intrinsic, on_stack
 
-MOST_THREADS = 8
+MOST_THREADS = 16
 # The C library reuses a few small stacks, where it would map a large one anew for each thread.
 _STACK_BYTES = 1 << 19
 _ATTRIBUTE_BYTES = 128

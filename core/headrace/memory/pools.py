@@ -1,11 +1,12 @@
 """Pools of host, pinned and device memory, which allocate and free in an `AccessOrder`."""
 
 import collections
+import math
 import os
 import threading
 import time
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +21,10 @@ from headrace.memory.span import ALIGNMENT, Lease, MemoryKind, Span, StreamLease
 IDLE_BYTES = 256 << 20
 IDLE_SECONDS = 5.0
 _SMALLEST_BLOCK = 512
-# Sizes go up in four steps to a doubling, and a request takes a block of up to twice its size.
-_STEPS = 4
+# Up to this size the C library recycles host memory as well as a pool does.
+_UNPOOLED_BYTES = 64 << 10
+# Sizes go up in eight steps to a doubling, and a request takes a block of up to twice its size.
+_STEPS = 8
 # A roomy block is larger by one part in so many.
 _ROOM = 10
 # With this many fitting blocks still in use on streams, a stream queues for one, so that a host
@@ -69,15 +72,18 @@ class Pool:
         self._dropped: Dropped[Block] = Dropped()
         self._lock = threading.Lock()
 
-    def allocate(self, nbytes: int, order: AccessOrder = HOST, roomy: bool = False) -> Block:
+    def allocate(
+        self, nbytes: int, order: AccessOrder = HOST, roomy: bool = False, queue: bool = False
+    ) -> Block:
         """A block of `nbytes` or more, which work in `order` may use from now on.
 
         `roomy` is for sizes that vary: a new block is then made to fit somewhat larger ones too.
+        With `queue`, a stream waits for a block that another is using, rather than have a new one.
         """
         if nbytes < 0:
             raise ValueError(f"cannot allocate {nbytes} bytes")
         with self._lock:
-            block = self._reuse(_block_size(nbytes), order)
+            block = self._reuse(_block_size(nbytes), order, 1 if queue else _MAX_BUSY_BLOCKS)
         if block is None:
             return self._grow(_block_size(nbytes + roomy * nbytes // _ROOM))
         block.marks = []
@@ -135,7 +141,7 @@ class Pool:
         self._collect_returned()
         return [block for blocks in self._idle.values() for block in blocks]
 
-    def _reuse(self, size: int, order: AccessOrder) -> Block | None:
+    def _reuse(self, size: int, order: AccessOrder, most_busy: int) -> Block | None:
         self._collect_returned()
         busy = []
         for _ in range(_STEPS + 1):
@@ -145,7 +151,7 @@ class Pool:
                     return blocks.pop(at)
                 busy.append(blocks[at])
             size = _block_size(size + 1)
-        if order.gpu is None or len(busy) < _MAX_BUSY_BLOCKS:
+        if order.gpu is None or len(busy) < most_busy:
             return None
         oldest = min(busy, key=lambda block: block.idle_since)
         for mark in oldest.marks:
@@ -157,7 +163,9 @@ class Pool:
         try:
             address, memory = self._from_system(size)
         except MemoryError:
-            self.trim()
+            for each in {self, *_pools.values()}:
+                if each.device is self.device:
+                    each.trim()
             try:
                 address, memory = self._from_system(size)
             except MemoryError:
@@ -190,7 +198,7 @@ class OrderedPool(NamedTuple):
         self.pool.free(block, self.order)
 
 
-_pools: dict[tuple[MemoryKind, Gpu | None], Pool] = {}
+_pools: dict[tuple[MemoryKind, Gpu | None, str], Pool] = {}
 _creating = threading.Lock()
 
 
@@ -198,11 +206,12 @@ def pinning_enabled() -> bool:
     return os.environ.get("HEADRACE_PINNED") != "0"
 
 
-def pool_on(kind: MemoryKind, gpu: Gpu | None) -> Pool:
-    key = kind, None if kind is MemoryKind.HOST else gpu
+def pool_on(kind: MemoryKind, gpu: Gpu | None, purpose: str = "") -> Pool:
+    """Blocks with a `purpose` are kept apart, so that no other request takes them."""
+    key = kind, None if kind is MemoryKind.HOST else gpu, purpose
     if key not in _pools:
         with _creating:
-            _pools.setdefault(key, Pool(*key))
+            _pools.setdefault(key, Pool(*key[:2]))
             janitor.start(_trim_idle)
     return _pools[key]
 
@@ -216,6 +225,20 @@ def pool(kind: str, device_id: int | None = None) -> Pool:
     """The process's pool of "host", "pinned" or "device" memory."""
     kind = MemoryKind(kind)
     return pool_on(kind, None if kind is MemoryKind.HOST else cuda.find_gpu(device_id))
+
+
+def host_array(*shape: int) -> np.ndarray[Any, Any]:
+    """Uninitialised bytes. Many come from the pool, or the system would clear pages for each."""
+    if (size := math.prod(shape)) <= _UNPOOLED_BYTES:
+        return np.empty(shape, np.uint8)
+    array: np.ndarray[Any, Any] = host_span(size).array(np.uint8, shape)
+    return array
+
+
+def host_span(nbytes: int) -> Span:
+    if nbytes <= _UNPOOLED_BYTES:
+        return Span.on_heap(nbytes)
+    return pool_on(MemoryKind.HOST, None).lease(nbytes)
 
 
 def memory_usage() -> dict[str, Usage]:
@@ -234,7 +257,7 @@ def release_unused_memory() -> None:
 
 
 def _trim_idle() -> None:
-    for (_, gpu), each in list(_pools.items()):
+    for (_, gpu, _), each in list(_pools.items()):
         if each.usage().idle > IDLE_BYTES:
             if gpu:
                 gpu.enter_thread()

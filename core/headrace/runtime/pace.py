@@ -1,22 +1,27 @@
 """Fits how far a pipeline runs ahead to how fast its batches are taken."""
 
+import math
 import time
 
-from headrace.graph.node import Node
+from headrace.graph.node import Node, Spec
 from headrace.runtime.dataset import Dataset
 from headrace.runtime.run import Program, Run
 from headrace.sources.base import ExternalSource
 
 # As many batches are joined as the consumer takes in this time. So a model that is slower than the
-# loader's Python pays no memory for it.
+# loader's Python pays little memory for it.
 _SECONDS = 0.012
 _MOST_STEPS = 32
+# From readers a GPU gets pairs at any pace. They halve what a trainer loses to our Python and to
+# the slowest image, and blocks of one size serve from the first batch on.
+_LEAST_GPU_STEPS = 2
 # A limit on all stages' outputs: bytes on the CPU, and a share of a GPU's memory.
-_CPU_BYTES, _GPU_SHARE = 16 << 20, 0.0025
+_CPU_BYTES, _GPU_SHARE = 16 << 20, 0.005
 # The consumer's pace is judged over this many groups.
 _WINDOW = 8
-# GPU memory is dear, so there a pipeline starts with so many in flight, and adds one at each wait.
-_FIRST_GPU_DEPTH = 3
+# GPU memory is dear, so there a pipeline starts with so many batches in flight, and adds a group at
+# each wait. Groups of over half the limit stop short of the pipeline's depth.
+_FIRST_GPU_DEPTH, _SHORT_BY = 3, 3
 # Just after it takes a batch, a trainer needs the GIL to start its kernels on an idle GPU. If its
 # steps take at least `_LONG_STEP`, the next batch is put off by `_LAG` to keep out of its way.
 _LAG, _LONG_STEP = 0.004, 0.015
@@ -33,18 +38,28 @@ def _may_be_joined(node: Node, program: Program) -> bool:
     return operator.per_sample or isinstance(program.resources[node], Dataset)
 
 
+def _known_bytes(spec: Spec) -> float:
+    if spec.dtype is None or spec.shape is None or None in spec.shape:
+        return math.inf
+    return math.prod(extent or 0 for extent in spec.shape) * spec.dtype.itemsize
+
+
 class Pace:
     """Decides how many steps are computed as one, and how many such groups are in flight."""
 
     def __init__(self, program: Program, depth: int) -> None:
-        self._program, self._deepest = program, depth
-        self.depth = min(depth, _FIRST_GPU_DEPTH) if program.gpu and program.adapts else depth
+        self._program, self._deepest, self._waits = program, depth, 0
+        nodes, gpu = program.plan.nodes(), program.gpu if program.adapts else None
         self._allowed = (
             program.adapts
             and not any(order.pad_last_batch for order in program.schedule.orders)
-            and all(_may_be_joined(node, program) for node in program.plan.nodes())
+            and all(_may_be_joined(node, program) for node in nodes)
         )
-        self._wanted = self._fitting = 1
+        fed = any(isinstance(node.operator, ExternalSource) for node in nodes)
+        self._wanted = self._least = _LEAST_GPU_STEPS if gpu and not fed else 1
+        # The bytes that a group may have, and how many steps fit in them.
+        self._limit, self._room = gpu.memory * _GPU_SHARE if gpu else _CPU_BYTES, 1.0
+        self._measure(sum(_known_bytes(value.spec) for value in program.plan.outputs))
         # Seconds to wait before a batch is begun.
         self.lag = 0.0
         self._since, self._delivered = time.monotonic(), 0
@@ -53,22 +68,32 @@ class Pace:
     def steps(self) -> int:
         return min(self._wanted, self._fitting)
 
+    @property
+    def depth(self) -> int:
+        if not (self._program.gpu and self._program.adapts):
+            return self._deepest
+        spared = _SHORT_BY if self.steps > self._room / 2 else 0
+        first = _FIRST_GPU_DEPTH - (self.steps > 1)
+        return min(first + self._waits, self._deepest - spared)
+
     def computed(self, run: Run) -> None:
-        if self._allowed:
-            gpu, nbytes = self._program.gpu, sum(b.span.nbytes for b in run.values.values()) + 1
-            samples = (gpu.memory * _GPU_SHARE if gpu else _CPU_BYTES) * run.step.size / nbytes
-            self._fitting = _power_of_two_within(samples / self._program.schedule.batch_size)
+        if self._program.adapts:
+            self._measure(sum(batch.span.nbytes for batch in run.values.values()) / run.step.size)
 
     def delivered(self, waited: bool) -> None:
-        self.depth = min(self.depth + waited, self._deepest)
+        self._waits += waited
         self._delivered += 1
         if self._program.adapts and self._delivered >= _WINDOW * self.steps:
             now = time.monotonic()
             seconds = (now - self._since) / self._delivered
-            steps = _power_of_two_within(_SECONDS / seconds)
+            steps = max(_power_of_two_within(_SECONDS / seconds), self._least)
             # It is slow to fall, since each new size takes new blocks of memory.
             self._wanted = min(max(steps, self._wanted), 2 * steps)
             self.lag = _LAG if self._program.gpu and seconds >= _LONG_STEP else 0.0
             self._since, self._delivered = now, 0
         if waited:
             self.lag = 0.0
+
+    def _measure(self, sample_bytes: float) -> None:
+        self._room = self._limit / (sample_bytes * self._program.schedule.batch_size + 1)
+        self._fitting = _power_of_two_within(self._room) if self._allowed else 1

@@ -17,7 +17,7 @@ from headrace.memory.batch import Batch, Table, common_shape, new_batch, same_sh
 from headrace.memory.foreign import Foreign, copied_batch
 from headrace.memory.gpu import Gpu, Pointer
 from headrace.memory.order import HOST
-from headrace.memory.pools import pool_on
+from headrace.memory.pools import host_span, pool_on
 from headrace.memory.scratchpad import Scratchpad
 from headrace.memory.span import Lease, MemoryKind, Span, copy
 from headrace.once import once
@@ -32,8 +32,6 @@ Allocator: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any], int, int], tupl
 _SEEDED_STREAM = 0
 # The second dimension of a grid is at most this; kernels loop over the rest.
 _MAX_SHARES = 4096
-# Up to this size the C library recycles memory as well as a pool does.
-_UNPOOLED_BYTES = 64 << 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -274,9 +272,7 @@ class Run:
         if gpu is None:
             if (self.stage, output) in self.program.pinned:
                 return pool_on(MemoryKind.PINNED, self.program.gpu).lease(nbytes)
-            if nbytes <= _UNPOOLED_BYTES:
-                return Span.on_heap(nbytes)
-            return pool_on(MemoryKind.HOST, None).lease(nbytes)
+            return host_span(nbytes)
         self.workers.turn.take()
         shape = common_shape(shapes) if (self.stage, output) in self.program.delivered else None
         if allocator is None or shape is None:

@@ -12,6 +12,9 @@ from headrace.threads import join_all
 
 Task: TypeAlias = Callable[[int, int], None]
 
+# Below this many bytes to a sample, more than a few threads only fight over the GIL.
+_WORTH_THE_GIL, _FEW_THREADS = 8 << 10, 2
+
 
 class Turn:
     """Lets one lane at a time queue work on the GPU.
@@ -78,6 +81,7 @@ class Workers:
         for _ in range(count):
             self._permits.put(None)
         self._threads: list[threading.Thread] = []
+        self._crowded = threading.Lock()
         self._changing, self._closed = threading.Lock(), False
 
     def share(self, task: Task, bounds: Sequence[int]) -> None:
@@ -104,6 +108,17 @@ class Workers:
                 raise job.errors[min(job.errors)]
             finally:
                 job.errors.clear()
+
+    def share_python(self, task: Task, samples: int, nbytes: int) -> None:
+        """For a task that runs Python for each sample, of which there are `nbytes` in all."""
+        if nbytes >= samples * _WORTH_THE_GIL:
+            self.share(task, self.split(samples))
+            return
+        self.turn.give()
+        began = time.perf_counter()
+        with self._crowded:
+            self.ledger.seconds -= time.perf_counter() - began
+            self.share(task, self.split(samples, -(-samples // _FEW_THREADS)))
 
     def lend(self, task: Callable[[int], None], wanted: int) -> None:
         """Tells `task` how many threads it may keep busy: one, or up to `wanted` free ones."""

@@ -64,7 +64,7 @@ def _dequantised(coefficients: Array, block_at: int, files: Array, quant_at: int
 
 @gpu_function
 def _sample(value: int) -> int:
-    return clamp(i32(i32(value) >> ROW_SHIFT), i32(0), i32(255))
+    return i32(clamp(i32(i32(value) >> ROW_SHIFT), i32(0), i32(255)))
 
 
 @gpu_function

@@ -16,7 +16,9 @@ _read_at, _write_at = (types.ExternalFunction(name, _TRANSFER) for name in ("pre
 
 @cpu_kernel
 def read_rows(descriptor: int, limit: int, indices: Array, rows: Array) -> None:
-    """`rows` is bytes. What was never written, or lies past `limit`, is left as it is."""
+    """`rows` is bytes. What was never written, or lies past `limit`, is zero."""
+    for at in range(len(rows)):
+        rows[at] = 0
     for sample in range(len(indices)):
         if indices[sample] < limit:
             address = i64(rows.ctypes.data) + sample * ROW_BYTES
