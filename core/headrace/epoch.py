@@ -25,6 +25,8 @@ class Epoch(Iterator[Any]):
         result = self._pipeline._driver.next_of(self._pass, self._pipeline._has_input)
         if result is None:
             raise StopIteration
+        if result.prepared is not None:
+            return result.prepared
         return self._pipeline._defined.deliver(_to_host(result) if self._on_host else result)
 
     def state_dict(self) -> dict[str, Any]:

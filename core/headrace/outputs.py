@@ -1,6 +1,7 @@
 """A pipeline's outputs: their structure, and what the user has declared about them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from headrace import tensors, types
@@ -69,3 +70,14 @@ class Outputs:
                     wanted = types.to_numpy_type(wanted)
                 if wanted is not None and found is not None and wanted != found:
                     raise ValueError(f"{name} says {wanted}, but output {index} has {found}")
+
+
+@dataclass(frozen=True)
+class EarlyDelivery:
+    """A value, so that an epoch can take over the batches that the one before has started."""
+
+    outputs: Outputs
+    receiver: Callable[[Any], Any]
+
+    def __call__(self, result: Result) -> Any:
+        return self.receiver(self.outputs.deliver(result))

@@ -22,7 +22,7 @@ from headrace.graph.conditionals import do_not_convert
 from headrace.graph.node import DataNode, Node, Spec
 from headrace.hints import HINTS, refuse_unknown
 from headrace.memory.pools import pinning_enabled
-from headrace.outputs import Outputs
+from headrace.outputs import EarlyDelivery, Outputs
 from headrace.runtime import hardware
 from headrace.runtime.adapting import BoundSource, rescheduled, with_sources
 from headrace.runtime.building import Offloader, build_program, default_depth
@@ -243,6 +243,7 @@ class Pipeline:
         state: Mapping[str, Any] | None = None,
         endless: bool = False,
         on_host: bool = False,
+        ahead: Callable[[Any], Any] | None = None,
     ) -> Epoch:
         """Starts an epoch, as `iter()` does, after loading `state` if that is given.
 
@@ -252,8 +253,12 @@ class Pipeline:
         A plugin can supply the memory of GPU outputs: `allocator(shape, dtype, device_id, stream)`
         returns an address, and the object that owns it. The stream does no work, so memory that is
         free in its order is wholly idle. It is the allocator's to protect from the user's streams.
+
+        While a slow consumer takes batches from a GPU, `ahead` is called with each on one of our
+        threads, once its values are complete. What it returns, unless None, is delivered instead.
         """
-        active = self._driver.open_pass(allocator, endless, state, self._given_seed)
+        early = ahead and EarlyDelivery(self._defined, ahead)
+        active = self._driver.open_pass(allocator, early, endless, state, self._given_seed)
         return Epoch(self, active, on_host)
 
     def __len__(self) -> int:

@@ -15,6 +15,7 @@ from support.pictures import encode, picture, write_files
 from support.pipelines import (
     assert_all_equal,
     build,
+    count_as_slow,
     keep_pace_steady,
     numbers,
     samples,
@@ -191,3 +192,20 @@ def test_one_hot_is_joined_unless_each_batch_decides_its_shape(joins, ragged):
     shapes = [batch.shape()[0] for (batch,) in build(graph, 2)]
     assert shapes == [(3,)] * 49 + [(1, 3) if ragged else (3,)]
     assert bool(joins) != ragged
+
+
+@pytest.mark.parametrize("device", ["gpu"], indirect=True)
+def test_a_slow_consumer_gets_pairs_that_were_prepared_ahead(device, joins, monkeypatch):
+    count_as_slow(monkeypatch)
+
+    def ahead(outputs):
+        found = values(outputs[0])
+        return None if found[0] == 8 else (threading.current_thread().name, found)
+
+    pipe = build(lambda: numbers(22).gpu())
+    for _ in range(2):
+        batches = list(pipe.iterate(ahead=ahead))
+        assert values(batches.pop(2)[0]) == [8, 9, 10, 11]
+        assert all(name.startswith("headrace-lane") for name, _ in batches)
+        assert [n for _, found in batches for n in found] == [*range(8), *range(12, 22)]
+    assert set(joins) == {2}

@@ -16,7 +16,7 @@ from headrace.kernels.jpeg.entry_rows import ROW_BYTES
 from headrace.memory.gpu import Gpu
 from headrace_torch import PipelineDataset
 from support.pictures import encode, photos, picture, write_files
-from support.pipelines import build, keep_pace_steady, train_recipe
+from support.pipelines import build, count_as_slow, keep_pace_steady, numbers, train_recipe
 
 
 def photographs(batch_size, copies=1, size=224):
@@ -48,9 +48,24 @@ def test_a_resnet_learns_the_photographs():
     assert np.mean(losses[-10:]) < 2
 
 
+def test_batches_prepared_ahead_are_safe_on_a_slow_stream(monkeypatch):
+    count_as_slow(monkeypatch)
+    pipe, sums = build(lambda: (numbers(802), numbers(802).gpu())), []
+    dataset = PipelineDataset(pipe, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for uploaded, own in dataset:
+            torch.cuda._sleep(2_000_000)
+            sums.append((uploaded + own).flatten())
+        assert torch.cat(sums).tolist() == list(range(0, 1604, 2))
+    assert dataset.real_samples == 2
+
+
+@pytest.mark.parametrize("slow", [False, True])
 @pytest.mark.parametrize("copy", [False, True])
 @pytest.mark.parametrize("device", [None, "cuda", "cpu"])
-def test_the_plugin_places_and_copies(device, copy):
+def test_the_plugin_places_and_copies(device, copy, slow, monkeypatch):
+    if slow:
+        count_as_slow(monkeypatch)
     pipe = build(
         lambda: {"host": types.Constant([1, 2]), "gpu": types.Constant([3.0], device="gpu")}, 2
     )

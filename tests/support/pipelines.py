@@ -76,3 +76,9 @@ def keep_pace_steady(monkeypatch, joined):
     """How many batches are joined, and so how much memory is held, follows the consumer's pace."""
     monkeypatch.setattr(pace, "_SECONDS", 1e9 if joined else 0)
     monkeypatch.setattr(pace, "_WINDOW", 1)
+
+
+def count_as_slow(monkeypatch):
+    """The consumer is taken for a model with long steps, even after it has waited for a batch."""
+    keep_pace_steady(monkeypatch, joined=False)
+    monkeypatch.setattr(pace.Pace, "lag", property(lambda _: 1e-4, lambda *_: None), raising=False)

@@ -8,7 +8,7 @@ from headrace.runtime.run import Run
 _CPU_LEAST, _CPU_MOST = 256 << 10, 4 << 20
 _TASKS_PER_THREAD = 2
 # On the GPU groups take turns with one set of working memory, a few times this size.
-_GPU_MOST = 208 << 20
+_GPU_MOST = 256 << 20
 
 
 def group_bounds(run: Run, nbytes: Table) -> list[int]:

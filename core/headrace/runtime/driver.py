@@ -14,7 +14,7 @@ from headrace.runtime.executor import Executor, Result
 from headrace.runtime.feed import Feed, Mode
 from headrace.runtime.order import Cursor
 from headrace.runtime.recording import Recorder
-from headrace.runtime.run import Allocator, Program
+from headrace.runtime.run import Ahead, Allocator, Program
 from headrace.runtime.skipping import SkipLog
 from headrace.sources.fed import NotFedError
 from headrace.sources.group import Sources
@@ -64,6 +64,7 @@ class Driver:
     def open_pass(
         self,
         allocator: Allocator | None,
+        ahead: Ahead | None,
         endless: bool,
         saved: Mapping[str, Any] | None,
         own_seed: int | None,
@@ -75,7 +76,7 @@ class Driver:
                 self.program.schedule.check_epochs_agree()
             if self._begun or not endless:  # an endless position may lie past the epoch's end
                 self._move_to(self._upcoming())
-            opened = Pass(self._feed(Mode(self.seed, endless, allocator)))
+            opened = Pass(self._feed(Mode(self.seed, endless, allocator, ahead=ahead)))
             self._spare, self._leader, self._begun = None, weakref.ref(opened), True
             return opened
 
@@ -220,7 +221,9 @@ class Driver:
             feed.fill()
         waited = head is not None and not head.done()
         # An interrupt here leaves the batch in line. A batch that failed counts as delivered.
-        if head is None or (head.exception() is None and head.result() is None):
+        failed = head is not None and head.exception() is not None
+        result = head.result() if head and not failed else None
+        if not (failed or result):
             self._begun = self._begun or active is None
             return None
         with self._lock:
@@ -229,7 +232,8 @@ class Driver:
                 self.cursor, self._begun = step.after, True
             if active and step.ends_epoch:
                 self._finish(active, step.after, None if self._sources else feed)
-        result = head.result()
+        assert head
+        result = result or head.result()
         assert result
         self._recorder.delivered(len(result.outputs[0]), asked, result.finished)
         if result.skipped:

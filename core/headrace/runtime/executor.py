@@ -27,6 +27,8 @@ class Result(NamedTuple):
     real_samples: int
     skipped: Sequence[Skipped]
     finished: float
+    # What the request's `ahead` has made of it.
+    prepared: Any = None
 
 
 Pending: TypeAlias = Future[Result | None]
@@ -133,12 +135,19 @@ class Executor:
                     parts = [*joining.parted(run, steps)]
                 ready = order.mark()
             self.pace.computed(run)
-            marks = [ready if v in program.on_stream else None for v in program.plan.outputs]
+            # A slow consumer can spare the time, and every call saved on its thread counts.
+            ahead = request.ahead if self.pace.lag else None
+            if ahead:
+                self._workers.turn.give()
+                HOST.wait_for(ready)
+            pending = None if ahead else ready
+            marks = [pending if v in program.on_stream else None for v in program.plan.outputs]
             for step, batches, result in zip(steps, parts, results, strict=True):
-                outputs = [*map(Batch.ready_at, batches, marks)]
                 if not result.cancelled():
+                    outputs = [*map(Batch.ready_at, batches, marks)]
                     real = (request.picks or step).real
-                    result.set_result(Result(outputs, real, skipped, time.perf_counter()))
+                    done = Result(outputs, real, skipped, time.perf_counter())
+                    result.set_result(done._replace(prepared=ahead(done)) if ahead else done)
         finally:
             self._workers.turn.give()
             # The run holds every buffer until its stream is idle, so none needs a release event.

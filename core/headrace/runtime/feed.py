@@ -2,14 +2,16 @@
 
 import collections
 import functools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from headrace.dropping import on_drop
 from headrace.errors import PipelineError
+from headrace.graph.node import Node
 from headrace.runtime import joining
 from headrace.runtime.executor import Executor, Pending
 from headrace.runtime.order import Cursor, Step
-from headrace.runtime.run import Allocator, Request
+from headrace.runtime.run import Ahead, Allocator, Fed, Request
 from headrace.sources.group import Sources
 
 
@@ -19,6 +21,12 @@ class Mode(NamedTuple):
     allocator: Allocator | None = None
     # A look that uses nothing up.
     peeking: bool = False
+    ahead: Ahead | None = None
+
+    def request(self, step: Step, fed: Mapping[Node, Fed]) -> Request:
+        if self.peeking:
+            fed = {node: data._replace(reused=True) for node, data in fed.items()}
+        return Request(step, self.seed, self.allocator, fed, None, self.ahead)
 
 
 def _cancel(queue: collections.deque[tuple[Step, Pending]]) -> None:
@@ -56,12 +64,7 @@ class Feed:
         wait, mode = self._sources.pull(step), self.mode
 
         def prepare() -> Request | None:
-            if (pulled := wait()) is None:
-                return None
-            fitted, fed = pulled
-            if mode.peeking:
-                fed = {node: data._replace(reused=True) for node, data in fed.items()}
-            return Request(fitted, mode.seed, mode.allocator, fed)
+            return None if (pulled := wait()) is None else mode.request(*pulled)
 
         self._queue.append((step, self._executor.submit(prepare)))
         self._groups.append(1)
@@ -80,7 +83,7 @@ class Feed:
                 break
             if pulled is None or not joining.can_join(*pulled):
                 break
-            requests[step] = Request(pulled[0], mode.seed, mode.allocator, pulled[1])
+            requests[step] = mode.request(*pulled)
             if step.ends_epoch or pulled[0].size < schedule.batch_size:
                 break
             step = schedule.step(step.after, mode.endless)

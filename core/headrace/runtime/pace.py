@@ -20,7 +20,7 @@ _CPU_BYTES, _GPU_SHARE = 16 << 20, 0.005
 # The consumer's pace is judged over this many groups.
 _WINDOW = 8
 # GPU memory is dear, so there a pipeline starts with so many batches in flight, and adds a group at
-# each wait. Groups of over half the limit stop short of the pipeline's depth.
+# each wait. Groups of over a quarter of the limit stop short of the pipeline's depth.
 _FIRST_GPU_DEPTH, _SHORT_BY = 3, 3
 # Just after it takes a batch, a trainer needs the GIL to start its kernels on an idle GPU. If its
 # steps take at least `_LONG_STEP`, the next batch is put off by `_LAG` to keep out of its way.
@@ -72,7 +72,7 @@ class Pace:
     def depth(self) -> int:
         if not (self._program.gpu and self._program.adapts):
             return self._deepest
-        spared = _SHORT_BY if self.steps > self._room / 2 else 0
+        spared = _SHORT_BY if self.steps > self._room / 4 else 0
         first = _FIRST_GPU_DEPTH - (self.steps > 1)
         return min(first + self._waits, self._deepest - spared)
 

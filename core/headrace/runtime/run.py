@@ -27,6 +27,8 @@ from headrace.runtime.workers import Workers
 
 # (shape, dtype, device, stream handle) -> (address, owner)
 Allocator: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any], int, int], tuple[int, object]]
+# Does a plugin's part of the hand-over, for a result whose values are complete.
+Ahead: TypeAlias = Callable[[Any], Any]
 
 # The random stream of every operator that has a seed of its own.
 _SEEDED_STREAM = 0
@@ -89,6 +91,7 @@ class Request(NamedTuple):
     fed: Mapping[Node, Fed]
     # What is left of the step without its bad samples.
     picks: Picks | None = None
+    ahead: Ahead | None = None
 
 
 class Timing(NamedTuple):

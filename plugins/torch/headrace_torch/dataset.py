@@ -9,7 +9,6 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from headrace import Pipeline
 from headrace.iterators import checked
-from headrace.tensors import TensorList
 from headrace_torch import sharing
 from headrace_torch.ranks import EpochCheck
 
@@ -92,13 +91,16 @@ class PipelineDataset(IterableDataset[Any]):
         self._shared[_UNFINISHED] = False
 
     def _convert(self, outputs: Any) -> Any:
-        if isinstance(outputs, dict):
-            return {key: self._tensor(batch) for key, batch in outputs.items()}
-        return tuple(map(self._tensor, outputs))
+        if isinstance(outputs, sharing.Prepared):
+            keys, tensors = outputs.keys, outputs.on_current_stream()
+            self.real_samples = outputs.real_samples
+        else:
+            keys, batches = sharing.keys_and_batches(outputs)
+            tensors, self.real_samples = [*map(sharing.to_tensor, batches)], batches[0].real_samples
+        placed = map(self._placed, tensors)
+        return tuple(placed) if keys is None else dict(zip(keys, placed, strict=True))
 
-    def _tensor(self, batch: TensorList) -> torch.Tensor:
-        self.real_samples = batch.real_samples
-        tensor = sharing.to_tensor(batch)
+    def _placed(self, tensor: torch.Tensor) -> torch.Tensor:
         if self._device is None or (self._device.type == "cpu" and tensor.is_cpu):
             return tensor.clone() if self._copy else tensor
         if tensor.is_cpu and self._device.type == "cuda":
@@ -110,7 +112,8 @@ class PipelineDataset(IterableDataset[Any]):
 
 class _Batches(Iterator[Any]):
     def __init__(self, dataset: PipelineDataset) -> None:
-        self._dataset, self.epoch = dataset, dataset.pipeline.iterate(sharing.allocate)
+        ahead = sharing.Preparer(dataset._device is not None and dataset._device.type == "cuda")
+        self._dataset, self.epoch = dataset, dataset.pipeline.iterate(sharing.allocate, ahead=ahead)
         state = dataset.pipeline.state_dict()
         shards = 1 if get_worker_info() else state["num_shards"]  # a worker must not use the group
         self._check = EpochCheck(state["readers"], shards, self.epoch.number)

@@ -13,6 +13,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from headrace.threads import Threads
 from headrace_torch.fetching import Exhausted, Job
+from headrace_torch.sharing import side_stream
 from headrace_torch.suppliers import Outcome, Supplier
 
 
@@ -38,11 +39,8 @@ def map_leaves(function: Callable[[Any], Any], data: Any) -> Any:
     return data
 
 
-_streams: dict[torch.device, Any] = {}
-
-
 class Placed(Supplier):
-    """Without `device` it only pins. One stream serves all loaders, since torch pools by stream."""
+    """Without `device` it only pins."""
 
     def __init__(self, inner: Supplier, device: torch.device | None) -> None:
         self._inner, self._device, self.depth = inner, device, max(inner.depth, 2)
@@ -51,8 +49,7 @@ class Placed(Supplier):
             1, "headrace-placer", functools.partial(torch.cuda.set_device, index)
         )
         self._pending: collections.deque[Future[tuple[Outcome, Any]]] = collections.deque()
-        if device and device not in _streams:
-            _streams[device] = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        self._stream: Any = device and side_stream(device)
 
     def has_room(self) -> bool:
         return self._inner.has_room()
@@ -90,9 +87,9 @@ class Placed(Supplier):
         try:
             if self._device is None:
                 return outcome._replace(batch=pin_memory(outcome.batch)), None  # type: ignore[no-untyped-call]
-            with torch.cuda.stream(_streams[self._device]):
+            with torch.cuda.stream(self._stream):
                 batch = map_leaves(self._upload, outcome.batch)
-            return outcome._replace(batch=batch), _streams[self._device].record_event()
+            return outcome._replace(batch=batch), self._stream.record_event()
         except Exception as error:
             return Outcome(outcome.number, None, error), None
 

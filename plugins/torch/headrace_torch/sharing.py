@@ -1,6 +1,7 @@
 """Turns a batch into a torch tensor, in the order of the current stream."""
 
 import functools
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,19 +36,68 @@ def allocate(
     return tensor.data_ptr(), _Allocated(tensor)
 
 
+def _part(whole: torch.Tensor, batch: TensorList) -> torch.Tensor:
+    if len(whole) == len(batch):
+        return whole
+    # Batches were computed as one. `data` gives each its own count of in-place changes.
+    row = (batch.data_ptr() - whole.data_ptr()) // max(whole.nbytes // len(whole), 1)
+    return whole[row : row + len(batch)].data
+
+
+@functools.cache
+def side_stream(device: torch.device) -> Any:
+    """For uploads. One serves all loaders, since torch pools memory by stream."""
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
+def keys_and_batches(outputs: Any) -> tuple[list[Any] | None, list[Any]]:
+    return ([*outputs], [*outputs.values()]) if isinstance(outputs, dict) else (None, [*outputs])
+
+
+class Prepared(NamedTuple):
+    """A batch's tensors, whose values are complete, and the keys of a dict."""
+
+    tensors: list[torch.Tensor]
+    keys: list[Any] | None
+    real_samples: int
+
+    def on_current_stream(self) -> list[torch.Tensor]:
+        for tensor in self.tensors:
+            if tensor.is_cuda:
+                tensor.record_stream(torch.cuda.current_stream(tensor.device))
+        return self.tensors
+
+
+@dataclass(frozen=True)
+class Preparer:
+    """For `Pipeline.iterate(ahead=)`. With `uploads`, host outputs join the others on the GPU."""
+
+    uploads: bool
+
+    def __call__(self, outputs: Any) -> Prepared | None:
+        keys, batches = keys_and_batches(outputs)
+        on_gpu = [batch for batch in batches if not isinstance(batch, TensorListCPU)]
+        ours = on_gpu and all(isinstance(batch.owner, _Allocated) for batch in on_gpu)
+        if not (ours and all(batch.is_dense_tensor() for batch in batches)):
+            return None
+        device, tensors = on_gpu[0].owner.tensor.device, []
+        with torch.cuda.stream(side_stream(device)):
+            for batch in batches:
+                if isinstance(batch, TensorListCPU):
+                    tensors.append(from_dlpack(batch).to(device if self.uploads else "cpu"))
+                else:
+                    tensors.append(_part(batch.owner.tensor, batch))
+        return Prepared(tensors, keys, batches[0].real_samples)
+
+
 def to_tensor(batch: TensorList) -> torch.Tensor:
     if isinstance(batch, TensorListCPU):
         return from_dlpack(batch)
     stream, owner = torch.cuda.current_stream(batch.device_id()), batch.owner
     batch.order_on(stream)
     if isinstance(owner, _Allocated):
-        whole = owner.tensor
-        whole.record_stream(stream)
-        if len(whole) == len(batch):
-            return whole
-        # Small batches were computed as one. `data` gives each its own count of in-place changes.
-        row = (batch.data_ptr() - whole.data_ptr()) // max(whole.nbytes // len(whole), 1)
-        return whole[row : row + len(batch)].data
+        owner.tensor.record_stream(stream)
+        return _part(owner.tensor, batch)
     # torch cannot tell which streams go on to use memory that is not its own, such as an external
     # source's. So none is named, and the memory is held until the whole device has finished.
     return from_dlpack(batch.__dlpack__(stream=-1))

@@ -230,7 +230,8 @@ def decode_coefficients(
     totals = cuda.shared.array(_ALL_TOTALS, np.int32)
     queue = cuda.shared.array(THREADS, np.int32)
     counts = cuda.shared.array(WARPS, np.int32)
-    image, thread = i32(cuda.blockIdx.x), i32(cuda.threadIdx.x)
+    place: JpegJob = jobs[cuda.blockIdx.x]
+    image, thread = place.turn, i32(cuda.threadIdx.x)
     job: JpegJob = jobs[image]
     if job.baseline == 0:
         reports[image] = 0

@@ -44,6 +44,8 @@ class JpegJob(JpegHeader):
     coefficients_at: Offset
     # The shares of this job and of those before it in its group.
     shares_end: int
+    # The job, counted within the group, that is to be decoded in this one's turn.
+    turn: int
 
 
 @portable
@@ -91,6 +93,19 @@ def _covering_mcus(start: int, length: int, extent: int, shift: int) -> tuple[in
     return first, (min(start + length - 1 + shift, extent - 1) >> 3 + shift) - first + 1
 
 
+@cpu_function
+def _large_files_first(jobs: Array) -> None:
+    """So that a GPU has the other files to work on until the last of those is done."""
+    total, first, last = 0, 0, len(jobs) - 1
+    for job in jobs:
+        total += job.file_length
+    for sample in range(len(jobs)):
+        if 2 * jobs[sample].file_length * len(jobs) > 3 * total:
+            jobs[first].turn, first = sample, first + 1
+        else:
+            jobs[last].turn, last = sample, last - 1
+
+
 @table_kernel
 def place_windows(
     jobs: Array, axes: Array, pixels_at: Array, groups: Array, blue_first: bool
@@ -131,6 +146,7 @@ def place_windows(
             coefficients += window_blocks(job) * BLOCK_SIZE
             shares += shares_of(job)
             job.shares_end = shares
+        _large_files_first(jobs[groups[group] : groups[group + 1]])
         most_words, most_ends = max(most_words, words), max(most_ends, ends)
         most_coefficients = max(most_coefficients, coefficients)
     return most_words, most_ends, most_coefficients
