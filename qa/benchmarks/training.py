@@ -1,6 +1,7 @@
 """Trains ResNets on the GPU, and reports their rate as a share of that on a resident batch."""
 
 import argparse
+import gc
 import itertools
 import tempfile
 import time
@@ -18,6 +19,8 @@ BATCH, STEPS, WARM_UP = 256, 100, 20
 def images_per_second(model, batches):
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
     for step, (images, labels) in enumerate(itertools.islice(batches, WARM_UP + STEPS)):
+        if step == WARM_UP // 2:
+            gc.collect()  # or the imports' objects would cause one, of 0.2 s, in either timing
         if step == WARM_UP:
             start = time.perf_counter()
         with torch.autocast("cuda", torch.bfloat16):
