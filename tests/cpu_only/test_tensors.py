@@ -115,12 +115,12 @@ def test_what_cannot_be_shared_is_refused():
 
 
 def test_an_export_outlives_everything_and_is_released_from_any_thread():
-    with build(lambda: numbers(400_000), 4000) as pipe:
+    with build(lambda: numbers(400_000), 20_000) as pipe:
         tensors = [torch.from_dlpack(labels[7]) for (labels,) in pipe]
     del pipe
     gc.collect()
     headrace.release_unused_memory()
-    assert [tensor.item() for tensor in tensors] == list(range(7, 400_000, 4000))
+    assert [tensor.item() for tensor in tensors] == list(range(7, 400_000, 20_000))
     thread = threading.Thread(target=tensors.clear)
     thread.start()
     thread.join()

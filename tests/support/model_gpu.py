@@ -172,6 +172,9 @@ class ModelGpu:
         interface = {"version": 3, "shape": shape, "typestr": dtype.str, "data": (address, False)}
         return self.xp.asarray(SimpleNamespace(owner=owner, __cuda_array_interface__=interface))
 
+    def expect(self, kernel, types):
+        pass
+
     def launch(self, kernel, grid, threads, arguments):
         self.current_stream().enqueue(
             lambda: kernel_emulator.launch(kernel, grid, threads, arguments)

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from headrace.imaging.entry_points import entry_points_for
 from headrace.kernels.jpeg import cuda_entropy, cuda_pixels, cuda_scan
 from headrace.kernels.jpeg.entry_rows import DAMAGED, ROW_BYTES
+from headrace.kernels.jpeg.job import JpegJob
+from headrace.memory.gpu import Types
 from headrace.memory.order import HOST, Mark
 from headrace.memory.pools import pool_on
 from headrace.memory.span import ALIGNMENT, Lease, MemoryKind, Span, copy
@@ -18,6 +20,11 @@ from headrace.runtime.run import Run
 # A group of more images than this fills the GPU, so such groups take turns with one working memory.
 _FILLING = 256
 _U8, _U16, _U32, _U64, _I16, _I32 = map(np.dtype, ("u1", "u2", "u4", "u8", "i2", "i4"))
+_ARGUMENTS: dict[Callable[..., None], Types] = {
+    cuda_entropy.decode_coefficients: (JpegJob.dtype, _U8, _U32, _U8, _U32, _I32, _U64, _U16, _U8),
+    cuda_pixels.transform_blocks: (JpegJob.dtype, None, _U8, _I16, _U64),
+    cuda_pixels.convert_colours: (JpegJob.dtype, None, _U8, _U8),
+}
 
 
 class GpuDecoder:
@@ -25,6 +32,9 @@ class GpuDecoder:
 
     def __init__(self, run: Run, files: Span) -> None:
         """The files start on their way at once, while the host goes on planning."""
+        assert run.gpu
+        for kernel, types in _ARGUMENTS.items():
+            run.gpu.expect(kernel, types)
         self._run, self._reports_at = run, run.size * ROW_BYTES
         self._files = run.scratch.allocate(MemoryKind.DEVICE, files.nbytes)
         copy(self._files, files, run.order)
@@ -63,29 +73,23 @@ class GpuDecoder:
     def decode(self, jobs: Any, uploaded: Span, start: int, stop: int, pixels: Span) -> None:
         """One group. `uploaded` is the device's copy of `jobs`."""
         run, count, coefficients = self._run, stop - start, self._coefficients
-        group = uploaded.part(start * jobs.itemsize, count * jobs.itemsize).pointer(jobs.dtype)
-        files, values = self._files.pointer(_U8), coefficients.pointer(_I16)
+        group = uploaded.part(start * jobs.itemsize, count * jobs.itemsize)
         run.clear(coefficients)
-        run.launch(
-            cuda_entropy.decode_coefficients, count, 1, cuda_scan.THREADS,
-            group, files, self._files.pointer(_U32),
-            self._scans.pointer(_U8), self._scans.pointer(_U32),
-            self._segment_ends.pointer(_I32), values,
-            self._exchanged.part(start * ROW_BYTES, count * ROW_BYTES).pointer(_U16),
-            self._exchanged.part(self._reports_at + start, count).pointer(_U8),
+        self._launch(
+            cuda_entropy.decode_coefficients, count, cuda_scan.THREADS,
+            group, self._files, self._files, self._scans, self._scans, self._segment_ends,
+            coefficients, self._exchanged.part(start * ROW_BYTES, count * ROW_BYTES),
+            self._exchanged.part(self._reports_at + start, count),
         )  # fmt: skip
         if stop == run.size:
             copy(self._on_host, self._exchanged, run.order)
             self._reported = run.order.mark()
         if shares := int(jobs["shares_end"][stop - 1]):
-            run.launch(
-                cuda_pixels.transform_blocks, shares, 1, cuda_pixels.THREADS,
-                group, count, files, values, coefficients.pointer(_U64),
-            )  # fmt: skip
-            run.launch(
-                cuda_pixels.convert_colours, shares, 1, cuda_pixels.THREADS,
-                group, count, coefficients.pointer(_U8), pixels.pointer(_U8),
-            )  # fmt: skip
+            common = shares, cuda_pixels.THREADS, group, count
+            self._launch(
+                cuda_pixels.transform_blocks, *common, self._files, coefficients, coefficients
+            )
+            self._launch(cuda_pixels.convert_colours, *common, coefficients, pixels)
 
     def damaged(self) -> list[int]:
         """Waits for the reports, and no longer."""
@@ -98,3 +102,8 @@ class GpuDecoder:
             self._store.remember(self._indices, self._bytes, reports)
         found: list[int] = (reports == DAMAGED).nonzero()[0].tolist()
         return found
+
+    def _launch(self, kernel: Callable[..., None], blocks: int, threads: int, *given: Any) -> None:
+        pairs = zip(given, _ARGUMENTS[kernel], strict=True)
+        arguments = [value if dtype is None else value.pointer(dtype) for value, dtype in pairs]
+        self._run.launch(kernel, blocks, 1, threads, *arguments)

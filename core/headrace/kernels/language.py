@@ -4,6 +4,7 @@
 arithmetic to 64 bits, so kernels cast where the width matters. The CUDA compiler sets four
 more rules: convert unsigned values explicitly, or they are taken as signed; never index with a
 negative number; return no bool inside a tuple; and declare shared memory in the kernel itself.
+It also compiles a helper anew for each constant that it is given, unless that is cast.
 """
 
 import functools

@@ -6,11 +6,11 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from headrace.kernels.cuda_compiler import binary_for
+from headrace.kernels.cuda_compiler import Target, binary_for, compile_ahead
 from headrace.kernels.cuda_source import WORD
 
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # Linux, and Linux under Windows
@@ -30,6 +30,14 @@ class Pointer(NamedTuple):
     address: int
     nbytes: int
     dtype: np.dtype[Any]
+
+
+# What each of a kernel's arguments points to; None for an integer.
+Types: TypeAlias = Sequence[np.dtype[Any] | None]
+
+
+def _names_of(types: Types) -> tuple[str, ...]:
+    return tuple("index" if t is None else (WORD if t.names else t).name for t in types)
 
 
 @functools.cache
@@ -66,6 +74,8 @@ class Gpu:
         self._cuda, self._runtime = self.xp.cuda, self.xp.cuda.runtime
         self._driver = ctypes.CDLL("libcuda.so.1")
         self.memory: int = self._runtime.getDeviceProperties(index)["totalGlobalMem"]
+        major = self._runtime.runtimeGetVersion() // 1000
+        self._target = Target(self._cuda.Device(index).compute_capability, str(major))
         self._kernels: dict[tuple[Any, ...], Any] = {}
         self._streams: dict[int, Any] = {}
         self._spare_streams: list[int] = []
@@ -170,15 +180,18 @@ class Gpu:
         values = tuple([a.address if isinstance(a, Pointer) else a for a in arguments])
         self._kernels[key](grid, (threads,), values)
 
+    def expect(self, kernel: Callable[..., None], types: Types) -> None:
+        """Says what will be launched, so that compiling can start now."""
+        key = (kernel, *[dtype for dtype in types if dtype is not None])
+        if key not in self._kernels and _compiling.acquire(blocking=False):
+            try:
+                compile_ahead(kernel, _names_of(types), self._target)
+            finally:
+                _compiling.release()
+
     def _load(self, kernel: Callable[..., None], arguments: Sequence[Pointer | int]) -> Any:
-        parameters = tuple(
-            (WORD if a.dtype.names else a.dtype).name if isinstance(a, Pointer) else "index"
-            for a in arguments
-        )
-        major = self._runtime.runtimeGetVersion() // 1000
-        binary = binary_for(
-            kernel, parameters, f"sm{self._cuda.Device(self.index).compute_capability}-cu{major}"
-        )
+        types = [a.dtype if isinstance(a, Pointer) else None for a in arguments]
+        binary = binary_for(kernel, _names_of(types), self._target)
         module = self._cuda.Module()
         module.load(binary.cubin)
         return module.get_function(binary.entry_point)

@@ -102,10 +102,19 @@ def _entry(tables: Array, table: int, window: int) -> int:
 
 
 @gpu_function
-def _put(job: JpegJob, coefficients: Array, at: int, zigzag: int, value: int) -> None:
-    """`zigzag` has been moved past the value."""
-    if (at >= 0) & (value != 0):
-        coefficients[job.coefficients_at + u32(at + min(zigzag, BLOCK_SIZE) - 1)] = value
+def _put(
+    job: JpegJob, quads: Array, index: int, quad: int, at: int, zigzag: int, value: int
+) -> tuple[int, int]:
+    """Gathers neighbouring coefficients in fours, since the count of stores would set the pace.
+
+    `zigzag` has been moved past the value. Returns the new `index` and `quad`.
+    """
+    place = i32(at + min(zigzag, i32(BLOCK_SIZE)) - 1)
+    own = i32(place >> 2)
+    if (own != index) & (quad != 0):
+        quads[(job.coefficients_at >> 2) + u32(index)] = quad
+    bits = u64(u32(cuda.selp(at >= 0, value, i32(0)) & 0xFFFF)) << u64(16 * (place & 3))
+    return own, u64(cuda.selp(own != index, u64(0), quad)) | bits
 
 
 @gpu_function
@@ -119,20 +128,21 @@ def _walk(
     stop: int,
     entry_point: int,
     totals: tuple[int, int, int, int],
-    coefficients: Array,
+    quads: Array,
     blocks_to_check: int,
-    write: bool,
+    write: int,
 ) -> tuple[int, int, int, int, int, int]:
     """Decodes the symbols that start in the slice from `edge` to `stop`.
 
     An entry point holds the block within the MCU, six bits of zig-zag index, and five for how far
     the first symbol lies into the slice. Returns the next slice's, the four totals, and what was
     met. Without `write`, blocks are not counted from the image's start, so damage is only likely.
+    With it, the blocks that start in the slice are written, each to its end.
     """
     block, luma_dc, blue_dc, red_dc = totals
     bit, zigzag = i32(edge + (entry_point & 31)), i32(entry_point >> 5 & 63)
     unit, luma_blocks = i32(entry_point >> 11), i32(1 << job.shift_x + job.shift_y)
-    segment, met = _segment_at(job, segment_ends, bit), i32(0)
+    segment, met, index, quad = _segment_at(job, segment_ends, bit), i32(0), i32(0), u64(0)
     # Every pass of this loop stays within a segment. The last ends where the scan does, at or
     # after `stop`, so `segment` stays in range and reads stay within the scan's padding.
     while bit < stop:
@@ -142,9 +152,10 @@ def _walk(
         reaches_window = last_block > job.mcu_top * job.mcus_across * job.blocks_per_mcu
         checked = i32(min(last_block, blocks_to_check) * i32(reaches_window))
         column, row = _window_mcu(job, block)
-        at = _place_of(job, column, row, unit, block < last_block)
+        at = _place_of(job, column, row, unit, (block < last_block) & (zigzag == 0))
         high, low = words[job.words_at + (bit >> 5)], words[job.words_at + (bit >> 5) + 1]
-        while bit < limit:  # a turn stays within one block and one word
+        # A turn stays within one block and one word.
+        while (bit < limit) | ((write != 0) & (zigzag != 0) & (bit < end)):
             ahead = words[job.words_at + u32((bit >> 5) + 2)]  # used last, which hides the wait
             word_end, is_dc = i32((bit | 31) + 1), zigzag == 0
             ac_table = i32(cuda.selp(unit < luma_blocks, i32(1), i32(3)))
@@ -161,14 +172,15 @@ def _walk(
             if write:
                 chroma_dc = cuda.selp(unit == luma_blocks, blue_dc, red_dc)
                 dc = cuda.selp(unit < luma_blocks, luma_dc, chroma_dc)
-                _put(job, coefficients, at, zigzag, i32(cuda.selp(is_dc, dc, value)))
-            until = i32(min(limit, word_end))
+                value = i32(cuda.selp(is_dc, dc, value))
+                index, quad = _put(job, quads, index, quad, at, zigzag, value)
+            until = i32(min(cuda.selp(write != 0, end, limit), word_end))
             for _ in range(_MORE_SYMBOLS):  # an entry of zero changes nothing
                 window, goes_on = _window(high, low, bit), (zigzag < BLOCK_SIZE) & (bit < until)
                 entry = i32(cuda.selp(goes_on, _entry(tables, ac_table, window), i32(0)))
                 bit, zigzag = i32(bit + bits_used(entry)), i32(zigzag + advance(entry))
                 if write:
-                    _put(job, coefficients, at, zigzag, value_of(entry, window))
+                    index, quad = _put(job, quads, index, quad, at, zigzag, value_of(entry, window))
             # A symbol that runs past the end is only the ones that pad a segment to a whole byte.
             if (zigzag >= BLOCK_SIZE) & (bit <= end):
                 counts = block < checked or not write
@@ -186,6 +198,8 @@ def _walk(
             met = i32(met | _SEGMENT_END | _DAMAGE * i32(block < checked))
             block, unit, zigzag, segment = last_block, i32(0), i32(0), i32(segment + 1)
             bit, luma_dc, blue_dc, red_dc = end, i32(0), i32(0), i32(0)
+    if quad != 0:
+        quads[(job.coefficients_at >> 2) + u32(index)] = quad
     return i32(unit << 11 | zigzag << 5 | bit - stop), block, luma_dc, blue_dc, red_dc, met
 
 
@@ -216,11 +230,11 @@ def decode_coefficients(
     scan: Array,
     words: Array,
     segment_ends: Array,
-    coefficients: Array,
+    quads: Array,
     entry_points: Array,
     reports: Array,
 ) -> None:
-    """Writes the window's non-zero coefficients, in zig-zag order.
+    """Writes the window's coefficients, in zig-zag order and four to a word, to the zeroed `quads`.
 
     `file_words` and `words` are `files` and `scan` again.
     """
@@ -260,7 +274,7 @@ def decode_coefficients(
             edge, mine = i32(part * slice_bits), u32(_TOTALS * part)
             result = _walk(
                 job, files, tables, words, segment_ends, edge, i32(min(edge + slice_bits, bits)),
-                entries[u32(part)], (i32(0), i32(0), i32(0), i32(0)), coefficients, i32(0), False,
+                entries[u32(part)], (i32(0), i32(0), i32(0), i32(0)), quads, i32(0), i32(False),
             )  # fmt: skip
             following, met[u32(part)] = result[0], result[5]
             totals[mine], totals[u32(mine + 1)] = result[1], result[2]
@@ -298,6 +312,6 @@ def decode_coefficients(
         before = totals[mine], totals[u32(mine + 1)], totals[u32(mine + 2)], totals[u32(mine + 3)]
         damage = _DAMAGE & _walk(
             job, files, tables, words, segment_ends, edge, i32(min(edge + slice_bits, bits)),
-            entries[u32(part)], before, coefficients, blocks_to_check, True,
+            entries[u32(part)], before, quads, blocks_to_check, i32(True),
         )[5]  # fmt: skip
     reports[image] = DAMAGED if cuda.syncthreads_or(i32(damage)) else report

@@ -39,7 +39,7 @@ def _put(job: JpegJob, scan: Array, place: int, byte: int) -> None:
 
 @gpu_function
 def _unstuff_stretch(
-    job: JpegJob, file_words: Array, start: int, kept: int, scan: Array, write: bool
+    job: JpegJob, file_words: Array, start: int, kept: int, scan: Array, write: int
 ) -> int:
     """Returns how many data bytes the stretch holds, or 0 if it may hold a marker."""
     lane = lane_index()
@@ -74,7 +74,7 @@ def _unstuff(
     restarts: int,
     scan: Array,
     segment_ends: Array,
-    write: bool,
+    write: int,
 ) -> tuple[int, int, int, int]:
     """One warp counts, or writes, the data bytes and restart markers in a part of the file.
 
@@ -134,7 +134,7 @@ def prepare_scan(
     start = i32(job.scan_at + warp * share)
     stop = i32(min(start + share, job.file_length))
     kept, restarts, closing, _ = _unstuff(
-        job, files, file_words, start, stop, i32(0), i32(0), scan, segment_ends, False
+        job, files, file_words, start, stop, i32(0), i32(0), scan, segment_ends, i32(False)
     )
     shared[_KEPT + warp], shared[_RESTARTS + warp] = kept, restarts
     shared[_CLOSING + warp] = closing
@@ -151,7 +151,7 @@ def prepare_scan(
     damaged = all_restarts != job.segments - 1
     if in_scan and not damaged:
         written = _unstuff(
-            job, files, file_words, start, stop, kept, restarts, scan, segment_ends, True
+            job, files, file_words, start, stop, kept, restarts, scan, segment_ends, i32(True)
         )
         damaged = written[3] != 0
     if thread == 0:
