@@ -12,6 +12,7 @@ import pytest
 from headrace import Pipeline, fn, pipeline_def, types
 from support.pictures import write_classes
 from support.pipelines import build, classification, numbers, values
+from support.processes import run_python
 
 
 def image():
@@ -185,3 +186,15 @@ def test_a_forked_process_can_go_on():
         assert os.wait()[1] == 0
         """
     )
+
+
+def test_cached_kernels_load_without_the_compiler(tmp_path):
+    script = """
+        import sys
+        from headrace import fn, pipeline_def
+        print(pipeline_def(fn.random.uniform, batch_size=2, seed=1)().run()[0].as_array())
+        print("numba.np.arraymath" in sys.modules)
+    """
+    first, second = (run_python(script, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
+    assert ["compiling" in run.stderr for run in (first, second)] == [True, False]
+    assert second.stdout == first.stdout.replace("True", "False") != first.stdout

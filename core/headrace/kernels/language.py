@@ -18,7 +18,9 @@ from typing import Annotated, Any, ClassVar, ParamSpec, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 P = ParamSpec("P")
@@ -118,9 +120,19 @@ def portable(function: Callable[P, R]) -> Callable[P, R]:
     return gpu_function(cpu_function(function))
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Loads a kernel without the half second of imports, SciPy's too, that only compiling needs."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+
 def _compile(function: Callable[P, R], nogil: bool) -> Callable[P, R]:
     function.__qualname__ += f"_{source_digest(function)}"
-    return cast(Callable[P, R], numba.njit(cache=True, nogil=nogil, **_CPU_OPTIONS)(function))
+    kernel = numba.njit(nogil=nogil, **_CPU_OPTIONS)(function)
+    kernel._cache = _Cache(function)
+    return cast(Callable[P, R], kernel)
 
 
 def cpu_kernel(function: Callable[P, R]) -> Callable[P, R]:
