@@ -16,7 +16,7 @@ MEAN = [123.675, 116.28, 103.53]
 STD = [58.395, 57.12, 57.375]
 
 
-def pipeline(library, case):
+def pipeline(library, case, shard=0):
     """One graph serves Headrace and DALI."""
     fn, device = library.fn, "mixed" if case.gpu else "cpu"
 
@@ -28,7 +28,7 @@ def pipeline(library, case):
     )
     def recipe():
         files, labels = fn.readers.file(
-            file_root=case.folder, random_shuffle=True, num_shards=case.shards
+            file_root=case.folder, random_shuffle=True, num_shards=case.shards, shard_id=shard
         )
         if case.recipe != "val":
             images = fn.resize(
@@ -49,10 +49,10 @@ def pipeline(library, case):
     return recipe
 
 
-def own_pipeline(case):
+def own_pipeline(case, shard=0):
     import headrace
 
-    return pipeline(headrace, case)(prefetch_queue_depth=case.depth)
+    return pipeline(headrace, case, shard)(prefetch_queue_depth=case.depth)
 
 
 def epochs(loader):

@@ -7,30 +7,23 @@ each request. It has the cores that --threads leaves over, or else it shares the
 import argparse
 import io
 import itertools
-import multiprocessing
 import os
 import resource
 import shutil
 import tarfile
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import psutil
 from bare_s3 import s3_server
 from loaders import MEAN, SIZE, STD
-from recipes import consume, replicate
+from recipes import consume, in_new_process, replicate
 
 SHARDS = 8
 LOCAL = ["loose files", "TFRecord", "tar"]
 REMOTE = ["tar on S3, cached", "tar on S3, in order", "tar on S3", "loose files on S3"]
-
-
-def in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def pack(root):

@@ -11,8 +11,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from readers import in_new_process
-from recipes import consume
+from recipes import consume, in_new_process
 
 # The side of a square sample of bytes, how many there are, and the batch size.
 SIZES = {"1 kB": (32, 32_768, 256), "100 kB": (320, 4096, 64), "4 MB": (2048, 96, 4)}

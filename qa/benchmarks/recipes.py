@@ -4,6 +4,7 @@ Each loader runs in a process of its own, on FOLDER's images copied into class f
 """
 
 import argparse
+import collections
 import copy
 import gc
 import importlib
@@ -20,7 +21,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
-from loaders import FRAMEWORKS, LOADERS
+from loaders import FRAMEWORKS, LOADERS, own_pipeline
 
 RECIPES = ["train", "val", "rand-augment"]
 COLUMNS = {
@@ -70,6 +71,13 @@ def gpu_gigabytes():
     return (held + (torch.cuda.memory_reserved() if torch else 0)) / 1e9
 
 
+def first_epoch_of_other_ranks(case):
+    """Ranks share what they learn of the files. These run apart, to spare the cores."""
+    for shard in range(1, case.shards):
+        with own_pipeline(case, shard) as pipe:
+            collections.deque(pipe, 0)
+
+
 def measure(loader, case):
     """The figures that `COLUMNS` names."""
     for module in FRAMEWORKS.get(loader, ()):  # a training script has these loaded anyway
@@ -91,15 +99,17 @@ def measure(loader, case):
     images, elapsed = consume(batches, case.seconds, case.images // case.shards - case.batch)
     first_epoch = images / elapsed
     consume(batches, 4 * case.seconds, case.images // case.shards - images)
+    if case.shards > 1:
+        in_new_process(first_epoch_of_other_ranks, case)
     before = cpu_time()
     images, elapsed = consume(batches, case.seconds)
     cost = (cpu_time() - before) / images * 1e6
     return first_epoch, images / elapsed, cost, first_batch, gpu_gigabytes()
 
 
-def in_new_process(loader, case):
+def in_new_process(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, loader, case).result()
+        return pool.submit(function, *arguments).result()
 
 
 def main():
@@ -129,7 +139,7 @@ def main():
             case = copy.copy(options)
             case.folder, case.recipe, case.batch = folder, recipe, batch
             rounds = [
-                [in_new_process(loader, case) for loader in options.loaders]
+                [in_new_process(measure, loader, case) for loader in options.loaders]
                 for _ in range(options.rounds)
             ]
             for loader, runs in zip(options.loaders, zip(*rounds, strict=True), strict=True):

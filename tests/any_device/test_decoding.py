@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from headrace import PipelineError, fn, types
-from headrace.imaging import decoding, groups
+from headrace import PipelineError, fn, release_unused_memory, types
+from headrace.imaging import decoding, gpu_jpeg, groups
+from headrace.memory import MemoryKind, gpu
+from headrace.memory.pools import Pool, pool_on
 from support.mutated_jpegs import mutated_jpegs, outcomes
 from support.pictures import encode, photos, picture, pillow_pixels, shared_folder, write_files
-from support.pipelines import assert_all_equal, build, decoder_device, one_epoch, values
+from support.pipelines import assert_all_equal, build, decoder_device, one_epoch, samples, values
 
 OURS = {
     "4:4:4": {"subsampling": 0},
@@ -195,6 +197,47 @@ def test_a_damaged_scan_gives_what_pillow_gives(device, tmp_path, by_pillow):
     files.append(progressive[:-30] + plain[-2:])
     assert_all_equal(decoded(write_files(tmp_path, files), device), [*map(pillow_pixels, files)])
     assert set(by_pillow) == set(files)
+
+
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+def test_a_window_of_noise_equals_pillow(device, tmp_path, by_pillow, subsampling):
+    """Its blocks are longer than the GPU's slices, and many of its bytes are stuffed."""
+    noise = np.random.default_rng(subsampling).integers(0, 2, (43, 37, 3), np.uint8) * 255
+    file = encode(noise, quality=100, subsampling=subsampling)
+    assert file.count(b"\xff\0") > 20
+    window = {"crop": (21, 18), "crop_pos_x": 1, "crop_pos_y": 0.5}
+    found = decoded(write_files(tmp_path, [file]), device, lambda x: fn.crop(x, **window))
+    assert_all_equal(found, [pillow_pixels(file)[11:32, 19:]])
+    assert by_pillow == []
+
+
+@pytest.mark.parametrize("device", ["gpu"], indirect=True)
+def test_large_groups_take_turns_with_one_working_memory(device, tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu_jpeg, "_FILLING", 1)
+    files = [encode(picture(16, 16, index)) for index in range(8)]
+    paths, grown, grow = write_files(tmp_path, files), [], Pool._grow
+    release_unused_memory()
+    monkeypatch.setattr(Pool, "_grow", lambda self, size: grown.append(self) or grow(self, size))
+
+    def graph():
+        return fn.decoders.image(fn.readers.file(files=paths)[0], device="mixed")
+
+    assert_all_equal(one_epoch(graph, 2, prefetch_queue_depth=3)[0], [*map(pillow_pixels, files)])
+    assert grown.count(pool_on(MemoryKind.DEVICE, gpu.find_gpu(), "decoding")) == 1
+
+
+@pytest.mark.parametrize("device", ["gpu"], indirect=True)
+def test_files_for_a_gpu_are_read_on_several_threads(device, tmp_path):
+    files = [bytes([index]) * (index + 1) for index in range(250)]
+    paths = write_files(tmp_path, files)
+    settings = {"num_threads": 7, "prefetch_queue_depth": 1}
+    pipe = build(lambda: fn.readers.file(files=paths)[0].gpu(), len(files), **settings)
+    assert [sample.tobytes() for sample in samples(pipe.peek()[0])] == files
+    paths[100].write_bytes(b"changed")
+    assert samples(pipe.peek()[0])[100].tobytes() == b"changed"
+    paths[40].unlink()
+    with pytest.raises(PipelineError, match=rf"{paths[40].name}: No such file"):
+        pipe.peek()
 
 
 def test_damage_above_the_window_is_passed_over(device, tmp_path, by_pillow):

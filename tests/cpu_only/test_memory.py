@@ -185,6 +185,18 @@ def test_a_scratchpad_starts_empty_grows_aligns_and_gives_everything_back(model_
         Scratchpad().allocate("pinned", 1)
 
 
+def test_a_stream_may_queue_for_a_roomy_block(model_gpu):
+    device, seen = pool("device"), []
+    first, second = model_gpu.new_stream(), model_gpu.new_stream()
+    block = device.allocate(1 << 20, AccessOrder.of(first), roomy=True)
+    first.enqueue(lambda: seen.append("first"))
+    device.free(block, AccessOrder.of(first))
+    assert device.allocate((1 << 20) + 99_999, AccessOrder.of(second), queue=True) is block
+    second.enqueue(lambda: seen.append("second"))
+    second.synchronize()
+    assert seen == ["first", "second"]
+
+
 def test_an_upload_is_one_copy_that_can_be_forgotten(model_gpu):
     stream, seen = model_gpu.new_stream(), []
     for step in range(5):

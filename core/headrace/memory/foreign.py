@@ -11,7 +11,7 @@ from headrace.memory import gpu as cuda
 from headrace.memory.batch import Batch, Table, new_batch, same_shapes
 from headrace.memory.gpu import Gpu
 from headrace.memory.order import HOST, LEGACY_STREAM, AccessOrder, current_order, on_stream
-from headrace.memory.pools import Pool, pool_on
+from headrace.memory.pools import Pool, host_span, pool_on
 from headrace.memory.scratchpad import Scratchpad
 from headrace.memory.span import Lease, MemoryKind, Span, StreamLease, copy
 from headrace.types import to_numpy_type
@@ -218,7 +218,9 @@ def copied_batch(
 
 
 def pooled_copy(data: Foreign | Sequence[Foreign], pool: Pool, order: AccessOrder) -> Batch:
-    lease = functools.partial(pool.lease, order=order if pool.device else HOST)
+    lease: Callable[[int], Span] = host_span
+    if pool.kind is not MemoryKind.HOST:
+        lease = functools.partial(pool.lease, order=order if pool.device else HOST)
     return copied_batch(data, functools.partial(new_batch, lease), order)
 
 

@@ -16,6 +16,11 @@ from headrace.memory.janitor import GiveBack
 from headrace.memory.order import AccessOrder, Mark
 
 ALIGNMENT = 64
+# To copy this much takes less time than to win the GIL back.
+_BRIEF_BYTES = 128 << 10
+_move_holding_gil = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
+    ("memmove", ctypes.CDLL(None))
+)
 
 
 class MemoryKind(enum.StrEnum):
@@ -144,4 +149,5 @@ def copy(target: Span, source: Span, order: AccessOrder) -> None:
         order.gpu.copy(target.address, source.address, source.nbytes, order.stream)
     else:
         assert source.nbytes <= target.nbytes
-        ctypes.memmove(target.address, source.address, source.nbytes)
+        move = ctypes.memmove if source.nbytes > _BRIEF_BYTES else _move_holding_gil
+        move(target.address, source.address, source.nbytes)
