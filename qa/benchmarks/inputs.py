@@ -28,6 +28,10 @@ def saved(size=None, kind="JPEG", mode="RGB", **options):
     return encode
 
 
+def seldom_progressive(index, image):
+    return saved(quality=85, progressive=index % 32 == 0)(index, image)
+
+
 # How each file is made, how many different ones there are, and the batch size if it is special.
 FILES = {
     "thumbnails": (saved((64, 64), quality=85), 64, None),
@@ -38,6 +42,7 @@ FILES = {
     "4:2:0": (saved(quality=85, subsampling=2), 64, None),
     "restart-markers": (saved(quality=85, restart_marker_rows=1), 64, None),
     "progressive": (saved(quality=85, progressive=True), 64, None),
+    "some-progressive": (seldom_progressive, 64, None),
     "png": (saved(kind="PNG", compress_level=3), 32, None),
     "png-32x32": (saved((32, 32), "PNG"), 250, 256),
     "cmyk": (saved(mode="CMYK", quality=85), 32, None),

@@ -53,7 +53,7 @@ def test_entry_points_are_reused_and_never_trusted(device, tmp_path, rows_learnt
     check(files)
     assert rows_learnt == [2, 1]
 
-    def noise(self, indices, rows):
+    def noise(self, indices, rows, threads):
         rows[: 2 * ROW_BYTES] = np.random.default_rng(0).integers(0, 256, 2 * ROW_BYTES)
 
     monkeypatch.setattr(EntryPoints, "recall", noise)

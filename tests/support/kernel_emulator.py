@@ -89,7 +89,7 @@ _BINDINGS = {
     "cuda": _cuda,
     "f32": np.float32,
     "f64": float,
-    "narrow": _wrapper(np.int32),
+    "small": _wrapper(np.int32),
     **{name: _wrapper(getattr(language, name)) for name in ("i32", "u32", "i64", "u64")},
 }
 

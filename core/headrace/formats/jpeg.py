@@ -16,6 +16,7 @@ from headrace.kernels.language import (
     i64,
 )
 from headrace.kernels.simd import on_stack
+from headrace.kernels.threads import on_threads, share_of
 
 MARKER = 0xFF
 SOF0, SOF2, DHT, RST0, RST7, SOI, EOI, SOS, DQT, DRI = (
@@ -229,11 +230,11 @@ def _read_header(file: Array, tables: Array, header: JpegHeader) -> int:
             return 0
 
 
-@cpu_kernel
-def read_headers(files: Array, offsets: Array, max_pixels: int, headers: Array) -> None:
-    """Fills zeroed `headers`."""
+def _read_part(
+    part: int, parts: int, files: Array, offsets: Array, max_pixels: int, headers: Array
+) -> None:
     tables = on_stack(TABLE_SLOTS, np.int32)
-    for sample in range(len(headers)):
+    for sample in share_of(len(headers), part, parts):
         header: JpegHeader = headers[sample]
         for slot in range(TABLE_SLOTS):
             tables[slot] = 0
@@ -241,6 +242,15 @@ def read_headers(files: Array, offsets: Array, max_pixels: int, headers: Array) 
         kind = _read_header(files[offsets[sample] : offsets[sample + 1]], tables, header)
         if kind and header.width * header.height <= max_pixels:
             header.baseline, header.progressive = kind != SOF2, kind == SOF2
+
+
+_read_parts = on_threads(_read_part)
+
+
+@cpu_kernel
+def read_headers(threads: int, files: Array, offsets: Array, max_pixels: int, out: Array) -> None:
+    """Fills a zeroed table of headers."""
+    _read_parts(threads, (files, offsets, max_pixels, out))
 
 
 def not_ours(headers: Array) -> list[int]:

@@ -53,7 +53,7 @@ def decode(run: Run, files: Batch, step: Decode, apply_steps: Callable[[Run, Vie
     check_encoded(files.dtype, files.shapes.shape[1])
     jobs, shapes = JpegJob.table(run.size), np.empty((run.size, 3), np.int64)
     if step.is_plain:
-        read_headers(files.flat(), files.offsets, max_pixels(), jobs)
+        read_headers(run.helpers, files.flat(), files.offsets, max_pixels(), jobs)
     upright_shapes(jobs, bool(step.adjust_orientation), step.channels or 0, shapes)
     pictures: dict[int, np.ndarray[Any, Any]] = {}
     unread = not_ours(jobs)

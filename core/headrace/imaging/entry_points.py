@@ -34,8 +34,8 @@ class EntryPoints:
         self._descriptor = _join_or_create(name, signpost)
         weakref.finalize(self, _leave, self._descriptor, signpost)
 
-    def recall(self, indices: Table, rows: Any) -> None:
-        read_rows(self._descriptor, self._rows, indices, rows)
+    def recall(self, indices: Table, rows: Any, threads: int = 1) -> None:
+        read_rows(threads, self._descriptor, self._rows, indices, rows)
 
     def remember(self, indices: Table, rows: Any, learnt: Any) -> None:
         write_rows(self._descriptor, self._rows, indices, rows, learnt)

@@ -43,7 +43,7 @@ class GpuDecoder:
         self._bytes = self._on_host.array()
         self._store, self._indices = entry_points_for(run)
         if self._store:
-            self._store.recall(self._indices, self._bytes)
+            self._store.recall(self._indices, self._bytes, run.helpers)
         else:
             self._bytes.fill(0)
         self._reported: Mark | None = None

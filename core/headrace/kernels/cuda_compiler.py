@@ -88,7 +88,7 @@ def binary_for(kernel: Callable[..., None], parameters: tuple[str, ...], target:
 def _translated(function: Callable[..., Any]) -> Callable[..., Any]:
     from numba_cuda_mlir import cuda
 
-    bindings = {"cuda": cuda, "times": cuda.libdevice.fmul_rn, "narrow": i32}
+    bindings = {"cuda": cuda, "times": cuda.libdevice.fmul_rn, "small": i32}
     return translate(function, bindings, _helper)
 
 

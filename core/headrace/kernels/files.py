@@ -11,7 +11,7 @@ from numba import types
 
 from headrace.kernels.language import Array, cpu_kernel, cpu_subroutine, i64
 from headrace.kernels.simd import on_stack
-from headrace.kernels.threads import on_threads
+from headrace.kernels.threads import on_threads, share_of
 
 UNKNOWN_SIZE, UNREADABLE = -1, -2
 # Without O_NONBLOCK, opening a named pipe would wait for a writer.
@@ -67,7 +67,7 @@ def _read_part(
     found: Array,
 ) -> None:
     probe = on_stack(1, np.uint8)
-    for file in range(len(found) * part // parts, len(found) * (part + 1) // parts):
+    for file in share_of(len(found), part, parts):
         descriptor = _open_named(folder, names, name_starts[file])
         size = _size_of(descriptor)
         if size == expected[file]:

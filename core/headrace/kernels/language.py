@@ -152,7 +152,7 @@ def times(a: float, b: float) -> float:
 
 
 @cpu_function
-def narrow(value: Lanes) -> Lanes:
+def small(value: Lanes) -> Lanes:
     """A value that fits 32 bits, which a GPU would otherwise compare as 64."""
     return value
 

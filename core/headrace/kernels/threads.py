@@ -23,6 +23,11 @@ _create = types.ExternalFunction("pthread_create", types.intc(*[_ADDRESS] * 4))
 _join = types.ExternalFunction("pthread_join", types.intc(_ADDRESS, _ADDRESS))
 
 
+@cpu_function
+def share_of(count: int, part: int, parts: int) -> range:
+    return range(count * part // parts, count * (part + 1) // parts)
+
+
 def on_threads(part: Callable[..., None]) -> Callable[[int, tuple[Any, ...]], None]:
     """What it returns calls `part(number, count, *arguments)` for each number, all at once."""
 

@@ -41,7 +41,7 @@ class Feed:
         self._executor, self._sources = executor, sources
         self.cursor, self.mode = cursor, mode
         self._queue: collections.deque[tuple[Step, Pending]] = collections.deque()
-        # Of each group of batches that is computed as one: how many are still in the queue.
+        # The sizes of the groups that are computed as one, until a group's first batch is taken.
         self._groups: collections.deque[int] = collections.deque()
         self._under_way = False
         self._guard = on_drop(functools.partial(_cancel, self._queue))
@@ -113,9 +113,9 @@ class Feed:
 
     def pop(self, waited: bool) -> Step:
         """`waited` says that the batch was asked for before it was ready, as the first must be."""
+        if len(self._queue) <= sum(self._groups):
+            self._groups.popleft()
         step, _ = self._queue.popleft()
-        if left := self._groups.popleft() - 1:
-            self._groups.appendleft(left)
         self.cursor = step.after
         self._sources.advance()
         self._executor.pace.delivered(waited and self._under_way)

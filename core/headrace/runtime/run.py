@@ -34,6 +34,7 @@ Ahead: TypeAlias = Callable[[Any], Any]
 _SEEDED_STREAM = 0
 # The second dimension of a grid is at most this; kernels loop over the rest.
 _MAX_SHARES = 4096
+_SAMPLES_PER_HELPER, _MOST_HELPERS = 128, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +131,12 @@ class Run:
     @property
     def xp(self) -> Any:
         return self.gpu.xp if self.gpu else np
+
+    @property
+    def helpers(self) -> int:
+        """Threads for a microsecond or two on each sample. With a GPU there are cores to spare."""
+        most = min(self.workers.count, _MOST_HELPERS) if self.program.gpu else 1
+        return max(min(self.size // _SAMPLES_PER_HELPER, most), 1)
 
     @property
     def resource(self) -> Any:

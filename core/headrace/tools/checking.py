@@ -138,7 +138,7 @@ def _contents(access: Access, path: str) -> bytes:
 def _slow_kind(encoded: bytes) -> str:
     """Decodes the file as `fn.decoders.image` does. Says why a GPU could not, or "" if it could."""
     file, jobs = np.frombuffer(bytearray(encoded), np.uint8), JpegJob.table(1)
-    read_headers(file, np.array([0, len(file)]), max_pixels(), jobs)
+    read_headers(1, file, np.array([0, len(file)]), max_pixels(), jobs)
     baseline, progressive = jobs["baseline"][0], jobs["progressive"][0]
     if (baseline or progressive) and _scans_are_sound(file, jobs):
         return "" if baseline else _PROGRESSIVE

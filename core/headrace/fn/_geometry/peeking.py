@@ -31,7 +31,7 @@ class _PeekShape(Operator):
         (files,), upright = inputs, bool(self.decode.adjust_orientation)
         check_encoded(files.dtype, files.shapes.shape[1])
         jobs, shapes = JpegJob.table(run.size), np.empty((run.size, 3), np.int64)
-        read_headers(files.flat(), files.offsets, max_pixels(), jobs)
+        read_headers(run.helpers, files.flat(), files.offsets, max_pixels(), jobs)
         upright_shapes(jobs, upright, self.decode.channels or 0, shapes)
         for sample in not_ours(jobs):
             encoded = files.sample(sample).tobytes()

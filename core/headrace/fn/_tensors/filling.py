@@ -143,7 +143,7 @@ class _OneHot(Operator):
 
     def describe(self, spec: Spec) -> Spec:
         shape, layout = spec.shape, spec.layout
-        if shape is not None and self.axis is None and set(shape) <= {1, None}:
+        if shape is not None and self.axis is None and _may_be_one_element(shape):
             shape, layout = None if None in shape else (), ""
         if shape is None or (self.name and layout is None):
             return Spec(self.levels.dtype)
@@ -186,8 +186,12 @@ class _OneHot(Operator):
         return out
 
 
+def _may_be_one_element(shape: tuple[int | None, ...]) -> bool:
+    return set(shape) <= {1, None}
+
+
 def _settles_scalars(shape: tuple[int | None, ...] | None) -> bool:
-    return shape is not None and (None not in shape or not set(shape) <= {1, None})
+    return shape is not None and (None not in shape or not _may_be_one_element(shape))
 
 
 def one_hot(

@@ -3,6 +3,7 @@
 from numba import types
 
 from headrace.kernels.language import Array, cpu_kernel, i64
+from headrace.kernels.threads import on_threads, share_of
 
 # The GPU has a 16-bit entry for each slice of a scan. Zero is the guess of a first visit.
 SLICES = 512
@@ -14,15 +15,24 @@ _TRANSFER = types.intp(types.intc, types.uintp, types.intp, types.int64)
 _read_at, _write_at = (types.ExternalFunction(name, _TRANSFER) for name in ("pread", "pwrite"))
 
 
-@cpu_kernel
-def read_rows(descriptor: int, limit: int, indices: Array, rows: Array) -> None:
-    """`rows` is bytes. What was never written, or lies past `limit`, is zero."""
-    for at in range(len(rows)):
-        rows[at] = 0
-    for sample in range(len(indices)):
+def _read_part(
+    part: int, parts: int, descriptor: int, limit: int, indices: Array, rows: Array
+) -> None:
+    for sample in share_of(len(indices), part, parts):
+        row = rows[sample * ROW_BYTES :]
+        for at in range(ROW_BYTES):
+            row[at] = 0
         if indices[sample] < limit:
-            address = i64(rows.ctypes.data) + sample * ROW_BYTES
-            _read_at(descriptor, address, ROW_BYTES, indices[sample] * ROW_BYTES)
+            _read_at(descriptor, row.ctypes.data, ROW_BYTES, indices[sample] * ROW_BYTES)
+
+
+_read_parts = on_threads(_read_part)
+
+
+@cpu_kernel
+def read_rows(threads: int, descriptor: int, limit: int, indices: Array, rows: Array) -> None:
+    """`rows` is bytes. What was never written, or lies past `limit`, is zero."""
+    _read_parts(threads, (descriptor, limit, indices, rows))
 
 
 @cpu_kernel

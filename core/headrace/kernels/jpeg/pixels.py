@@ -3,7 +3,7 @@
 import numpy as np
 
 from headrace.kernels.jpeg.job import JpegJob
-from headrace.kernels.language import Lanes, clamp, i32, narrow, portable
+from headrace.kernels.language import Lanes, clamp, i32, portable, small
 
 
 def _zigzag_key(position: int) -> tuple[int, int]:
@@ -74,7 +74,7 @@ def blend_bias(job: JpegJob, x: int, y: int) -> int:
 
 @portable
 def _plus(luma: Lanes, difference: Lanes) -> Lanes:
-    return clamp(narrow(luma + (difference + 32768 >> 16)), narrow(0), narrow(255))
+    return clamp(small(luma + (difference + 32768 >> 16)), small(0), small(255))
 
 
 @portable
