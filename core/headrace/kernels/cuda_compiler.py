@@ -49,7 +49,7 @@ def compile_ahead(kernel: Callable[..., None], parameters: tuple[str, ...], targ
     if path in _under_way or path.exists():
         return
     announce_compiling()
-    command = [sys.executable, "-m", "headrace.kernels.cuda_ahead", kernel.__module__]
+    command = [sys.executable, "-P", "-m", "headrace.kernels.cuda_ahead", kernel.__module__]
     settings = {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": ""}
     with contextlib.suppress(OSError):
         _under_way[path] = subprocess.Popen(

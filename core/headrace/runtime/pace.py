@@ -10,13 +10,16 @@ from headrace.sources.base import ExternalSource
 
 # As many batches are joined as the consumer takes in this time. So a model that is slower than the
 # loader's Python pays little memory for it.
-_SECONDS = 0.012
+_SECONDS = 0.016
 _MOST_STEPS = 32
 # From readers a GPU gets pairs at any pace. They halve what a trainer loses to our Python and to
 # the slowest image, and blocks of one size serve from the first batch on.
 _LEAST_GPU_STEPS = 2
 # A limit on all stages' outputs: bytes on the CPU, and a share of a GPU's memory.
 _CPU_BYTES, _GPU_SHARE = 16 << 20, 0.005
+# The GPU's limit doubles for good once the consumer has waited in so many windows on end, at steps
+# between these seconds. Quicker ones near the GPU's own limit; slower ones are not due to Python.
+_STARVED_WINDOWS, _STARVED_STEPS = 3, (0.0022, 0.01)
 # The consumer's pace is judged over this many groups.
 _WINDOW = 8
 # GPU memory is dear, so there a pipeline starts with so many batches in flight, and adds a group at
@@ -63,6 +66,7 @@ class Pace:
         # Seconds to wait before a batch is begun.
         self.lag = 0.0
         self._since, self._delivered = time.monotonic(), 0
+        self._earlier_waits = self._starved = 0
 
     @property
     def steps(self) -> int:
@@ -91,8 +95,16 @@ class Pace:
             self._wanted = min(max(steps, self._wanted), 2 * steps)
             self.lag = _LAG if self._program.gpu and seconds >= _LONG_STEP else 0.0
             self._since, self._delivered = now, 0
+            self._note_starving(seconds)
         if waited:
             self.lag = 0.0
+
+    def _note_starving(self, seconds: float) -> None:
+        waited, self._earlier_waits = self._waits > self._earlier_waits, self._waits
+        if self._program.gpu and self._starved < _STARVED_WINDOWS:
+            starved = waited and _STARVED_STEPS[0] < seconds < _STARVED_STEPS[1]
+            self._starved = self._starved + 1 if starved else 0
+            self._limit *= 2 if self._starved == _STARVED_WINDOWS else 1
 
     def _measure(self, sample_bytes: float) -> None:
         self._room = self._limit / (sample_bytes * self._program.schedule.batch_size + 1)

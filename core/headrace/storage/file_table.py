@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 MAX_RECORD_BYTES = 2 << 30
 _FILES_PER_TASK, _BYTES_PER_TASK = 64, 4 << 20
-_FILES_PER_THREAD = 32
+_FILES_PER_THREAD = 48
 # One try to learn the sizes, one to read, and two more for files that are being replaced.
 _TRIES = 4
 

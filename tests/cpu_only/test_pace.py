@@ -1,0 +1,39 @@
+"""How far a GPU pipeline runs ahead, for consumers of each kind."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from headrace import fn
+from headrace.runtime import pace
+from support.pipelines import build
+
+SAMPLE_BYTES = 3 * 224 * 224 * 4
+
+
+@pytest.mark.parametrize(
+    ("seconds", "waits", "steps", "depth"),
+    [
+        (0.022, False, 2, 2),
+        (0.003, False, 2, 2),
+        (0.0015, True, 2, 3),
+        (0.003, True, 4, 3),
+        (0.1, True, 2, 3),
+    ],
+    ids=["trainer", "quick model", "quick host", "slow host", "slow decoding"],
+)
+def test_memory_is_spent_only_where_it_buys_speed(
+    model_gpu, monkeypatch, seconds, waits, steps, depth
+):
+    model_gpu.memory, clock = 85 * 10**9, SimpleNamespace(now=0.0)
+    monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    pipe = build(lambda: fn.readers.arrays(np.zeros((1, 3, 224, 224), np.float32)).gpu(), 256)
+    found = pipe._driver._executor.pace
+    assert (found.steps, found.depth) == (2, 2)
+    batch = SimpleNamespace(span=SimpleNamespace(nbytes=SAMPLE_BYTES))
+    for _ in range(200):
+        clock.now += seconds
+        found.computed(SimpleNamespace(values={0: batch}, step=SimpleNamespace(size=1)))
+        found.delivered(waits)
+    assert (found.steps, found.depth) == (steps, depth)
