@@ -18,8 +18,8 @@ _LEAST_GPU_STEPS = 2
 # A limit on all stages' outputs: bytes on the CPU, and a share of a GPU's memory.
 _CPU_BYTES, _GPU_SHARE = 16 << 20, 0.005
 # The GPU's limit doubles for good once the consumer has waited in so many windows on end, at steps
-# between these seconds. Quicker ones near the GPU's own limit; slower ones are not due to Python.
-_STARVED_WINDOWS, _STARVED_STEPS = 3, (0.0022, 0.01)
+# between these seconds. Quicker ones gain little from it, and slower ones are not due to Python.
+_STARVED_WINDOWS, _STARVED_STEPS = 4, (0.0025, 0.01)
 # The consumer's pace is judged over this many groups.
 _WINDOW = 8
 # GPU memory is dear, so there a pipeline starts with so many batches in flight, and adds a group at
