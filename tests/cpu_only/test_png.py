@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from headrace import types
+from headrace import fn, types
 from headrace.formats.images import decode_image
 from headrace.formats.png import decode_png
-from support.pictures import encode, picture, shared_folder
+from headrace.runtime.workers import Workers
+from support.pictures import encode, picture, shared_folder, write_files
+from support.pipelines import assert_all_equal, build, samples
 
 OUTPUTS = {types.RGB: 3, types.GRAY: 1, types.ANY_DATA: None}
 
@@ -93,3 +95,20 @@ def test_a_mutated_file_is_taken_only_if_its_pixels_are_whole():
             np.testing.assert_array_equal(found, decode_png(memoryview(original), 3))
             taken += 1
     assert 100 < taken < 1000
+
+
+@pytest.mark.parametrize(("side", "parts"), [(16, 2), (300, 8)])
+def test_only_tiny_pictures_are_kept_to_few_threads(tmp_path, monkeypatch, side, parts):
+    """Both kinds of file are small."""
+    masks = [np.full((side, side, 3), level, np.uint8) for level in range(17)]
+    paths = write_files(tmp_path, [encode(mask, "PNG") for mask in masks])
+    shared, share = {}, Workers.share
+
+    def spy(self, task, bounds):
+        shared[task.__name__] = len(bounds) - 1
+        share(self, task, bounds)
+
+    monkeypatch.setattr(Workers, "share", spy)
+    pipe = build(lambda: fn.decoders.image(fn.readers.file(files=paths)[0]), 17, num_threads=8)
+    assert_all_equal(samples(pipe.peek()[0]), masks)
+    assert shared["decode_some"] == parts

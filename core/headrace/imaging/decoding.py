@@ -16,6 +16,7 @@ from headrace.imaging.view import ImageStep, View
 from headrace.kernels.jpeg.job import JpegJob, upright_shapes
 from headrace.memory.batch import Batch
 from headrace.runtime.run import Run
+from headrace.runtime.workers import WORTH_THE_GIL
 from headrace.types import ANY_DATA, BGR, GRAY, DALIImageType, YCbCr
 
 
@@ -94,7 +95,12 @@ def _whole_pictures(
             except Exception as error:
                 errors[sample] = str(error) or type(error).__name__
 
-    run.workers.share_python(decode_some, len(samples), int(files.shapes[samples].sum()))
+    nbytes = int(files.shapes[samples].sum())
+    if nbytes < len(samples) * WORTH_THE_GIL:  # a small file may hold a large mask, so look at one
+        run.workers.share(decode_some, [0, 1])
+        samples = samples[1:]
+        nbytes = len(samples) * sum(picture.nbytes for picture in pictures.values())
+    run.workers.share_python(decode_some, len(samples), nbytes)
     if errors:
         raise SampleError.of(errors)
     return pictures

@@ -122,7 +122,10 @@ class SourceWindows:
                 if sample in self._pictures:
                     self._copy_window(sample, flat, int(at))
 
-        run.workers.share_python(fill, len(samples), int(starts[-1]) * size)
+        if jobs["progressive"].any():
+            run.workers.share(fill, run.workers.split(len(samples)))
+        else:
+            run.workers.share_python(fill, len(samples), int(starts[-1]) * size)
         leads = np.flatnonzero((np.diff(samples, prepend=-2) > 1) | np.isin(samples, self._bounds))
         edges = itertools.pairwise((starts[[*leads, -1]] * size).tolist())
         stretches = [staged.part(start, stop - start) for start, stop in edges]

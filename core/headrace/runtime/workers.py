@@ -13,7 +13,7 @@ from headrace.threads import join_all
 Task: TypeAlias = Callable[[int, int], None]
 
 # Below this many bytes to a sample, more than a few threads only fight over the GIL.
-_WORTH_THE_GIL, _FEW_THREADS = 8 << 10, 2
+WORTH_THE_GIL, _FEW_THREADS = 32 << 10, 2
 
 
 class Turn:
@@ -111,7 +111,7 @@ class Workers:
 
     def share_python(self, task: Task, samples: int, nbytes: int) -> None:
         """For a task that runs Python for each sample, of which there are `nbytes` in all."""
-        if nbytes >= samples * _WORTH_THE_GIL:
+        if nbytes >= samples * WORTH_THE_GIL:
             self.share(task, self.split(samples))
             return
         self.turn.give()
