@@ -1,10 +1,11 @@
 """Defining, explaining and closing pipelines, and the mistakes that are caught on the way."""
 
+import collections
+import contextlib
 import gc
 import os
 import re
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import pytest
 from headrace import Pipeline, fn, pipeline_def, types
 from support.pictures import write_classes
 from support.pipelines import build, classification, numbers, values
-from support.processes import run_python
+from support.processes import eventually, run_python
 
 
 def image():
@@ -149,26 +150,32 @@ def test_several_batches_are_in_flight_at_once(monkeypatch):
     assert [values(pipe.run()[0]) for _ in range(3)] == [[0], [1], [2]]
 
 
+def open_files():
+    links = collections.Counter()
+    for descriptor in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            links[os.readlink(f"/proc/self/fd/{descriptor}")] += 1
+    return links
+
+
 def test_dropped_pipelines_leave_no_threads_or_descriptors(tmp_path):
     root = write_classes(tmp_path)
 
-    def resources():
+    def threads():
         names = [t.name for t in threading.enumerate() if t.name != "headrace-janitor"]
-        return sum(name.startswith("headrace") for name in names), len(os.listdir("/proc/self/fd"))
+        return [name for name in names if name.startswith("headrace")]
 
     gc.collect()
-    descriptors = resources()[1]
+    before = open_files()
     for index in range(40):
         pipe = build(lambda: classification(root, "cpu"))
         next(iter(pipe))
         if index % 2:
             pipe.close()
     del pipe
-    deadline = time.monotonic() + 30
-    while resources()[0] and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert resources()[0] == 0
-    assert resources()[1] <= descriptors
+    assert eventually(lambda: not threads()), threads()
+    # Threads that other tests' libraries have left may have a file open for a moment.
+    assert eventually(lambda: not open_files() - before, 2), open_files() - before
 
 
 def test_a_forked_process_can_go_on():
