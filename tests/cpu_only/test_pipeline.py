@@ -165,6 +165,10 @@ def test_dropped_pipelines_leave_no_threads_or_descriptors(tmp_path):
         names = [t.name for t in threading.enumerate() if t.name != "headrace-janitor"]
         return [name for name in names if name.startswith("headrace")]
 
+    # Numba's compiler leaves cycles that hold its caller, so the collector must free that one.
+    with build(lambda: classification(root, "cpu")) as pipe:
+        assert list(pipe)
+    del pipe
     gc.collect()
     before = open_files()
     for index in range(40):
@@ -174,13 +178,10 @@ def test_dropped_pipelines_leave_no_threads_or_descriptors(tmp_path):
             pipe.close()
     del pipe
     assert eventually(lambda: not threads()), threads()
-    # Threads that other tests' libraries have left may have a file open for a moment.
-    assert eventually(lambda: not open_files() - before, 2), open_files() - before
+    assert not open_files() - before
 
 
 def test_a_forked_process_can_go_on():
-    from support.processes import run_python
-
     run_python(
         """
         import os
