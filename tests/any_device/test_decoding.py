@@ -140,6 +140,45 @@ def test_other_formats_join_the_same_batch(device, tmp_path, by_pillow, monkeypa
     assert set(by_pillow) == set(others)
 
 
+@pytest.mark.parametrize("output", [types.RGB, types.BGR])
+def test_windows_of_other_formats_equal_pillow(device, tmp_path, by_pillow, output):
+    ours = [("PNG", mode) for mode in ["L", "LA", "P", "RGB", "RGBA"]]
+    others = [("JPEG", "CMYK"), ("BMP", "L"), ("BMP", "P"), ("WEBP", "RGBA"), ("TIFF", "RGB")]
+    files = [encode(picture(30, 41, seed), *kind) for seed, kind in enumerate(ours + others)]
+    paths, order = write_files(tmp_path, files), slice(None, None, -1 if output == types.BGR else 1)
+    for rows, columns in (slice(7, 20), slice(9, 30)), (slice(29, 30), slice(36, 41)):
+
+        def crop(images, rows=rows, columns=columns):
+            window = {"start": [rows.start, columns.start], "end": [rows.stop, columns.stop]}
+            return fn.slice(images, axes=[0, 1], **window)
+
+        expected = [pillow_pixels(file)[rows, columns, order] for file in files]
+        assert_all_equal(decoded(paths, device, crop, output_type=output), expected)
+    assert set(by_pillow) == set(files[len(ours) :])
+
+
+def test_every_pair_of_inks_equals_pillow(fast_device, tmp_path):
+    ink, black = np.indices((256, 256), np.uint8)
+    file = io.BytesIO()
+    Image.fromarray(np.dstack([ink, ~ink, ink.T, black]), "CMYK").save(file, "TIFF")
+    paths = write_files(tmp_path, [file.getvalue()])
+    assert_all_equal(decoded(paths, fast_device), [pillow_pixels(paths[0])])
+
+
+def test_a_damaged_png_among_sound_ones_is_named(device, tmp_path):
+    files = [encode(picture(20, 20, seed), "PNG") for seed in range(3)]
+    files[1] = files[1][:100] + bytes(200) + files[1][300:]
+    paths = write_files(tmp_path, files)
+    with pytest.raises(PipelineError, match=paths[1].name):
+        decoded(paths, device)
+
+    def graph():
+        return fn.decoders.image(fn.readers.file(files=paths)[0], device=decoder_device(device))
+
+    (found,) = one_epoch(graph, 3, on_error="skip")
+    assert_all_equal(found, [pillow_pixels(file) for file in files[::2]])
+
+
 def test_conformance_files_decode_rightly_or_are_named(fast_device):
     folder = shared_folder("formats")
     suffixes = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}

@@ -10,7 +10,7 @@ from PIL import Image
 
 from headrace import fn, types
 from headrace.formats.images import decode_image
-from headrace.formats.png import decode_png
+from headrace.imaging.host_png import decode_png
 from headrace.runtime.workers import Workers
 from support.pictures import encode, picture, shared_folder, write_files
 from support.pipelines import assert_all_equal, build, samples
@@ -34,7 +34,7 @@ END = chunk(b"IEND", b"")
 
 def is_taken(file, output=types.RGB):
     """If so, it must give Pillow's pixels."""
-    found = decode_png(memoryview(file), OUTPUTS[output])
+    found = decode_png(bytes(file), OUTPUTS[output])
     if found is not None:
         expected = decode_image(file, output, np.dtype(np.uint8), True)
         np.testing.assert_array_equal(found, expected, strict=True)
@@ -91,8 +91,8 @@ def test_a_mutated_file_is_taken_only_if_its_pixels_are_whole():
         file = bytearray(original := sound[turn % len(sound)])
         at = rng.integers(len(file))
         file[at : at + rng.integers(3)] = rng.bytes(rng.integers(3))
-        if (found := decode_png(memoryview(file), 3)) is not None:
-            np.testing.assert_array_equal(found, decode_png(memoryview(original), 3))
+        if (found := decode_png(bytes(file), 3)) is not None:
+            np.testing.assert_array_equal(found, decode_png(original, 3))
             taken += 1
     assert 100 < taken < 1000
 
@@ -101,7 +101,7 @@ def test_a_mutated_file_is_taken_only_if_its_pixels_are_whole():
 def test_only_tiny_pictures_are_kept_to_few_threads(tmp_path, monkeypatch, side, parts):
     """Both kinds of file are small."""
     masks = [np.full((side, side, 3), level, np.uint8) for level in range(17)]
-    paths = write_files(tmp_path, [encode(mask, "PNG") for mask in masks])
+    paths = write_files(tmp_path, [encode(mask, "WEBP", lossless=True) for mask in masks])
     shared, share = {}, Workers.share
 
     def spy(self, task, bounds):

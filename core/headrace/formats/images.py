@@ -1,12 +1,14 @@
 """Decodes any image through Pillow."""
 
+import functools
 import io
+import sys
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from headrace.kernels.packing import drop_fourth_bytes
+from headrace.kernels.packing import inks_to_light
 from headrace.memory.pools import host_array
 from headrace.types import ANY_DATA, BGR, GRAY, DALIImageType, YCbCr
 
@@ -24,11 +26,30 @@ _UNDONE_BY = {6: 8, 8: 6}
 _TO_YCBCR = np.array([[65.481, 128.553, 24.966], [-37.797, -74.203, 112], [112, -93.786, -18.214]])
 _YCBCR_ZERO = np.array([16, 128, 128])
 _PREVIEW_BYTES = 16
+# Pillow keeps these in four bytes to a pixel.
+_PADDED_MODES = ("RGB", "RGBA", "CMYK")
+# More than Pillow allocates at once.
+_KEPT_BYTES = 17 << 20
 
 
 def max_pixels() -> int:
     """Pillow refuses larger images, and one setting of its own serves both decoders."""
     return int(2 * (Image.MAX_IMAGE_PIXELS or 1 << 60))
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """glibc keeps freed blocks up to the largest that it has seen freed, so it is shown one.
+
+    Otherwise every image takes fresh pages, and the threads queue for those with the GIL held.
+    """
+    np.empty(_KEPT_BYTES, np.uint8)
+
+
+@functools.cache
+def _formats(known: int) -> list[str]:
+    """EPS is left out: Pillow would hand the file to Ghostscript."""
+    return [name for name in Image.ID[:known] if name != "EPS"]
 
 
 def decode_image(
@@ -37,16 +58,14 @@ def decode_image(
     dtype: np.dtype[Any],
     adjust_orientation: bool | None,
 ) -> Any:
-    """An HWC array. Integer types use their whole range, and floats 0 to 1.
+    """An HWC array, maybe with gaps. Integer types use their whole range, and floats 0 to 1.
 
     Without `adjust_orientation`, it is just what Pillow's `convert("RGB")` gives.
     """
-    # EPS is left out: Pillow would hand the file to Ghostscript.
+    keep_freed_memory()
     Image.init()
     try:
-        image = Image.open(
-            io.BytesIO(encoded), formats=[name for name in Image.ID if name != "EPS"]
-        )
+        image = Image.open(io.BytesIO(encoded), formats=_formats(len(Image.ID)))
     except Image.DecompressionBombError as error:
         size = str(error).partition(",")[0].lower()
         raise ValueError(f"{size}; PIL.Image.MAX_IMAGE_PIXELS sets half the limit") from None
@@ -57,7 +76,7 @@ def decode_image(
             raise ValueError("the JPEG header is truncated, damaged or unsupported") from None
         raise ValueError(f"not an image: it starts with {encoded[:_PREVIEW_BYTES]!r}") from None
     with image:
-        image.decodermaxblock = len(encoded)  # each block would take the GIL again
+        image.decodermaxblock = sys.maxsize  # each block would take the GIL again
         if adjust_orientation is None:
             return _as_array(image, "RGB")
         if dtype != np.uint8 and image.mode[0] not in "IF" and ";16" in str(image.tile):
@@ -115,11 +134,15 @@ def _samples(image: Image.Image, output_type: DALIImageType) -> tuple[np.ndarray
 def _as_array(image: Image.Image, mode: str) -> np.ndarray[Any, Any]:
     """`np.asarray` copies twice with the GIL held, so that few threads could share the work."""
     image.load()
-    image = image if image.mode == mode else image.convert(mode)
-    if mode != "RGB":
+    if mode == "RGB" and image.mode == "L":
+        return np.broadcast_to(np.asarray(image)[..., None], (image.height, image.width, 3))
+    if image.mode != mode and not (mode == "RGB" and image.mode in _PADDED_MODES):
+        image = image.convert(mode)
+    if mode not in _PADDED_MODES:
         return np.atleast_3d(np.asarray(image))
-    padded, packed = (host_array(image.height, image.width, n) for n in (4, 3))
+    padded = host_array(image.height, image.width, 4)
     canvas = Image.frombuffer("RGBX", image.size, padded, "raw", "RGBX", 0, 1)
     canvas.im.paste(image.im, (0, 0, *image.size))
-    drop_fourth_bytes(padded.ravel(), packed.ravel())
-    return packed
+    if image.mode == "CMYK":
+        inks_to_light(padded.view(np.uint32).ravel())
+    return padded[..., : len(mode)]

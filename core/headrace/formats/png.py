@@ -1,90 +1,142 @@
-"""Decodes the common kinds of PNG, to Pillow's pixels in under half its time.
+"""Reads the chunks of PNG files, and decides which of them our own decoder takes.
 
 Those have 8 bits for each sample, and no interlacing, animation or EXIF data.
 """
 
-import struct
 import zlib
-from typing import Any, NamedTuple
 
 import numpy as np
-from isal import igzip_lib
 
-from headrace.formats.images import max_pixels
-from headrace.kernels.packing import drop_fourth_bytes, look_up_colours
-from headrace.kernels.png_filters import unfilter
-from headrace.memory.pools import host_array
+from headrace.formats.jpeg import number_at
+from headrace.kernels.language import (
+    Array,
+    Offset,
+    Record,
+    cpu_function,
+    cpu_kernel,
+    cpu_subroutine,
+    f64,
+    i64,
+    u64,
+)
 
-_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_CHUNK, _HEADER = struct.Struct(">I4s"), struct.Struct(">IIBB3s")
-_PALETTE_KIND = 3
-_SAMPLES_OF_KIND = {0: 1, 2: 3, _PALETTE_KIND: 1, 4: 2, 6: 4}
-_GREYS = np.repeat(np.arange(256, dtype=np.uint8), 3)
+_SIGNATURE = np.frombuffer(b"\x89PNG\r\n\x1a\n", np.uint8)
+_IHDR, _PLTE, _IDAT, _IEND = map(int.from_bytes, (b"IHDR", b"PLTE", b"IDAT", b"IEND"))
+_SPECIAL = tuple(map(int.from_bytes, (b"eXIf", b"acTL", b"fcTL")))
+_EXIF_TEXT = int.from_bytes(b"exif\0")
+# A chunk has its length and its name before its body, and a checksum after.
+_BEFORE, _AFTER = 8, 4
+_HEADER_BYTES, _PALETTE_KIND = 13, 3
+_SAMPLES_OF_KIND = (1, 0, 3, 1, 2, 0, 4)
 # Deflate can do no better, so a short file cannot claim much memory.
 _BEST_COMPRESSION = 1032
+_ALL_ONES = 0xFFFFFFFF
+_CRC_STEPS = np.array([zlib.crc32(bytes([byte]), _ALL_ONES) ^ _ALL_ONES for byte in range(256)])
 
 
-class _Parts(NamedTuple):
-    header: memoryview
-    palette: memoryview
-    data: bytes
+class PngHeader(Record):
+    """Fields that end in `_at` are positions within the batch of files."""
+
+    # Set only for a file that our decoder can take.
+    plain: int
+    width: Offset
+    height: Offset
+    # For each pixel: as stored, and as decoded.
+    samples: int
+    channels: int
+    indexed: int
+    palette_at: Offset
+    palette_bytes: Offset
+    # The first chunk of pixels, and their bytes in all: compressed, and not.
+    data_at: Offset
+    data_bytes: Offset
+    row_bytes: Offset
 
 
-def decode_png(file: memoryview, channels: int | None) -> np.ndarray[Any, Any] | None:
-    """An HWC array of 1, 3 or the file's own channels. None for other or damaged files."""
-    if file[: len(_SIGNATURE)] != _SIGNATURE or (parts := _parts(file)) is None:
-        return None
-    width, height, depth, kind, methods = _HEADER.unpack(parts.header)
-    samples, indexed = _SAMPLES_OF_KIND.get(kind, 0), kind == _PALETTE_KIND
-    own, size = 3 if indexed else samples, height * (1 + width * samples)
-    plain = samples and depth == 8 and not any(methods) and not (channels == 1 and own >= 3)
-    fits = 0 < width * height <= max_pixels() and size <= _BEST_COMPRESSION * len(parts.data)
-    if not (plain and fits) or (rows := _inflated(parts.data, size)) is None:
-        return None
-    stored = host_array(height, width, samples)
-    if not unfilter(np.frombuffer(rows, np.uint8), height, samples, stored.ravel()):
-        return None
-    if not indexed and channels in (None, samples):
-        return stored
-    picture = host_array(height, width, channels or own)
-    if samples == 4:
-        drop_fourth_bytes(stored.ravel(), picture.ravel())
-        return picture
-    colours = np.array(parts.palette) if indexed else _GREYS
-    known = look_up_colours(stored.ravel(), samples, colours, picture.ravel())
-    return picture if known else None
+@cpu_function
+def _chunk_at(files: Array, at: int) -> tuple[int, int, int]:
+    """Its name, and where its body starts and ends."""
+    start = at + _BEFORE
+    return number_at(files, at + 4, 4, False), start, start + number_at(files, at, 4, False)
 
 
-def _parts(file: memoryview) -> _Parts | None:
-    """The pixels have a checksum of their own, so their chunks' are passed over."""
-    at, pieces, others, before = len(_SIGNATURE), list[memoryview](), {b"PLTE": file[:0]}, b""
-    while at + _CHUNK.size <= len(file):
-        length, name = _CHUNK.unpack_from(file, at)
-        start, stop = at + _CHUNK.size, at + _CHUNK.size + length
-        body, at = file[start:stop], stop + 4
-        if (name == b"IHDR") != (not before) or (name == b"IHDR" and length != _HEADER.size):
-            return None
-        if name == b"IEND":
-            return _Parts(others[b"IHDR"], others[b"PLTE"], b"".join(pieces))
-        if name == b"IDAT":
-            understood = before == name or not pieces
-            pieces.append(body)
+@cpu_function
+def _is_sound(files: Array, start: int, stop: int) -> bool:
+    state = i64(_ALL_ONES)
+    for at in range(start - 4, stop):
+        state = state >> 8 ^ _CRC_STEPS[u64((state ^ i64(files[at])) & 255)]
+    return bool(state ^ _ALL_ONES == number_at(files, stop, _AFTER, False))
+
+
+@cpu_subroutine
+def _read_chunks(files: Array, at: int, header: PngHeader) -> bool:
+    """`files` ends with this one. Pixels have their own checksum, so their chunks' is not read."""
+    before = 0
+    while at + _BEFORE <= len(files):
+        name, start, stop = _chunk_at(files, at)
+        if (name == _IHDR) != (before == 0) or name == 0:
+            return False
+        if name == _IEND:
+            return True
+        if stop + _AFTER > len(files):
+            return False
+        if name == _IDAT:
+            if header.data_at and before != _IDAT:
+                return False
+            header.data_at = header.data_at if header.data_at else at
+            header.data_bytes += stop - start
         else:
-            sound = zlib.crc32(file[start - 4 : stop]).to_bytes(4) == file[stop:at]
-            special = name in (b"eXIf", b"acTL", b"fcTL") or bytes(body[:5]) == b"exif\0"
-            understood = sound and not special and not (name == b"PLTE" and pieces)
-            others[name] = body
-        if not understood:
-            return None
-        before = name
-    return None
+            special = name in _SPECIAL or number_at(files[start:stop], 0, 5, False) == _EXIF_TEXT
+            if special or not _is_sound(files, start, stop) or (name == _PLTE and header.data_at):
+                return False
+            if name == _PLTE:
+                header.palette_at, header.palette_bytes = start, stop - start
+        before, at = name, stop + _AFTER
+    return False
 
 
-def _inflated(data: bytes, size: int) -> bytes | None:
-    # Unlike zlib's, this decompressor makes its output in one piece, and so takes the GIL once.
-    stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
-    try:
-        rows: bytes = stream.decompress(data, size + 1)
-    except igzip_lib.IsalError:
-        return None
-    return rows if stream.eof and len(rows) == size else None
+@cpu_subroutine
+def _read_format(file: Array, channels: int, max_pixels: int, header: PngHeader) -> bool:
+    """Of a file whose first chunk is whole."""
+    _, start, stop = _chunk_at(file, len(_SIGNATURE))
+    body = file[start:stop]
+    if len(body) != _HEADER_BYTES or body[8] != 8 or number_at(body, 10, 3, False):
+        return False
+    header.width, header.height = number_at(body, 0, 4, False), number_at(body, 4, 4, False)
+    samples = _SAMPLES_OF_KIND[body[9]] if body[9] < len(_SAMPLES_OF_KIND) else 0
+    header.samples, header.indexed = samples, body[9] == _PALETTE_KIND
+    own = 3 if header.indexed else samples
+    header.channels = channels if channels else own
+    header.row_bytes = header.height * (1 + header.width * samples)
+    pixels = f64(header.width) * header.height  # so that it cannot overflow
+    fits = 0 < pixels <= max_pixels and pixels * samples <= _BEST_COMPRESSION * header.data_bytes
+    return bool(samples and fits and not (channels == 1 and own >= 3))
+
+
+@cpu_kernel
+def read_png_headers(
+    files: Array, offsets: Array, channels: int, max_pixels: int, headers: Array
+) -> None:
+    """Fills a zeroed table. `channels` is 1, 3, or 0 for each file's own."""
+    for sample in range(len(headers)):
+        header: PngHeader = headers[sample]
+        start, stop = offsets[sample], offsets[sample + 1]
+        file, signed = files[start:stop], stop - start > len(_SIGNATURE)
+        for at in range(len(_SIGNATURE)):
+            signed = signed and file[at] == _SIGNATURE[at]
+        if signed and _read_chunks(files[:stop], start + len(_SIGNATURE), header):
+            header.plain = _read_format(file, channels, max_pixels, header)
+
+
+@cpu_kernel
+def gather_data(headers: Array, files: Array, out: Array) -> None:
+    """Lays the compressed pixels of plain files end to end."""
+    done = 0
+    for header in headers:
+        at, end = header.data_at, done + header.data_bytes
+        while done < end:
+            _, start, stop = _chunk_at(files, at)
+            piece, target = files[start:stop], out[done:]
+            for byte in range(len(piece)):
+                target[byte] = piece[byte]
+            at, done = stop + _AFTER, done + len(piece)

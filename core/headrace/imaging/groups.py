@@ -20,11 +20,16 @@ def group_bounds(run: Run, nbytes: Table) -> list[int]:
     else:
         even = -(-total // (_TASKS_PER_THREAD * run.workers.count))
         budget = min(max(even, _CPU_LEAST), _CPU_MOST)
-    if total <= budget:
-        return [0, run.size]
+    return bounds_within(ends, budget)
+
+
+def bounds_within(ends: Table, budget: int) -> list[int]:
+    """Of groups of things laid end to end. A group's last thing may go past the budget."""
+    if ends[-1] <= budget:
+        return [0, len(ends) - 1]
     groups = ends[:-1] // budget
     starts = (groups[1:] != groups[:-1]).nonzero()[0] + 1
-    return [0, *starts.tolist(), run.size]
+    return [0, *starts.tolist(), len(ends) - 1]
 
 
 def restart_by_group(offsets: Table, bounds: Table) -> int:

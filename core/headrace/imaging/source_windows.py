@@ -10,10 +10,12 @@ from headrace.imaging.entry_points import entry_points_for
 from headrace.imaging.gpu_jpeg import GpuDecoder
 from headrace.imaging.groups import group_bounds, restart_by_group
 from headrace.imaging.host_jpeg import decode_baseline, decode_progressive
+from headrace.imaging.pictures import Pictures
 from headrace.imaging.resampler import Resampler
 from headrace.imaging.view import View
 from headrace.kernels.jpeg.entry_rows import DAMAGED, ROW_BYTES
 from headrace.kernels.jpeg.job import place_windows
+from headrace.kernels.packing import COLUMNS, LEFT, ROWS, TARGET, TOP
 from headrace.memory.batch import Batch, Table, offsets_of
 from headrace.memory.scratchpad import Scratchpad
 from headrace.memory.span import MemoryKind, Span, copy
@@ -27,13 +29,7 @@ class SourceWindows:
     """
 
     def __init__(
-        self,
-        run: Run,
-        view: View,
-        files: Batch,
-        jobs: np.ndarray[Any, Any],
-        pictures: dict[int, np.ndarray[Any, Any]],
-        blue_first: bool,
+        self, run: Run, view: View, files: Batch, jobs: np.ndarray[Any, Any], pictures: Pictures
     ) -> None:
         self._run, self._view, self._files = run, view, files
         self._jobs, self._pictures = jobs, pictures
@@ -49,7 +45,9 @@ class SourceWindows:
         if view.redrawn:
             self._pixel_bytes = restart_by_group(self._starts, bounds) * self._dtype.itemsize
             self._tables = resampler.lay_out(self._starts, windowed=True)
-        self._working_sizes = place_windows(jobs, view.axes, self._starts, bounds, blue_first)
+        self._working_sizes = place_windows(
+            jobs, view.axes, self._starts, bounds, pictures.blue_first
+        )
 
     def draw_on_cpu(self) -> list[int]:
         """Returns which samples are damaged."""
@@ -70,8 +68,9 @@ class SourceWindows:
                     if store:
                         store.remember(indices[start:stop], rows, own)
                 decode_progressive(jobs, files, scratch, flat, own)
-                for sample in self._pictures.keys() & range(start, stop) if self._pictures else ():
-                    self._copy_window(sample, flat, int(self._starts[sample]))
+                if self._pictures:
+                    samples, starts = np.arange(start, stop), self._starts[start:stop]
+                    reports[self._fill_pictures(samples, pixels, starts)] = DAMAGED
                 if self._view.redrawn:
                     self._resampler.draw_on_cpu(flat, scratch, start, stop)
 
@@ -112,28 +111,30 @@ class SourceWindows:
         run, size, files = self._run, self._dtype.itemsize, self._files.flat()
         starts, jobs = offsets_of(self._sizes[samples]), self._jobs[samples]
         staged = run.scratch.allocate(MemoryKind.PINNED, int(starts[-1]) * size)
-        flat, reports = staged.array(), np.zeros(len(samples), np.uint8)
+        flat, reports, damaged = staged.array(), np.zeros(len(samples), np.uint8), list[int]()
         jobs["out_at"] += starts[:-1] - self._starts[samples]
 
         def fill(start: int, stop: int) -> None:
+            own = slice(start, stop)
             with Scratchpad() as scratch:
-                decode_progressive(jobs[start:stop], files, scratch, flat, reports[start:stop])
-            for sample, at in zip(samples[start:stop].tolist(), starts[start:stop], strict=True):
-                if sample in self._pictures:
-                    self._copy_window(sample, flat, int(at))
+                decode_progressive(jobs[own], files, scratch, flat, reports[own])
+            if self._pictures:
+                damaged.extend(self._fill_pictures(samples[own], staged, starts[own]).tolist())
 
-        if jobs["progressive"].any():
+        if self._pictures.has_png or jobs["progressive"].any():
             run.workers.share(fill, run.workers.split(len(samples)))
         else:
             run.workers.share_python(fill, len(samples), int(starts[-1]) * size)
         leads = np.flatnonzero((np.diff(samples, prepend=-2) > 1) | np.isin(samples, self._bounds))
         edges = itertools.pairwise((starts[[*leads, -1]] * size).tolist())
         stretches = [staged.part(start, stop - start) for start, stop in edges]
-        damaged = samples[reports == DAMAGED].tolist()
-        return damaged, dict(zip(samples[leads].tolist(), stretches, strict=True))
+        damaged += samples[reports == DAMAGED].tolist()
+        return sorted(damaged), dict(zip(samples[leads].tolist(), stretches, strict=True))
 
-    def _copy_window(self, sample: int, memory: np.ndarray[Any, Any], at: int) -> None:
-        top, left = self._view.axes["read_start"][2 * sample : 2 * sample + 2]
-        rows, columns = self._resampler.read_shapes[sample]
-        window = self._pictures[sample][top : top + rows, left : left + columns]
-        np.ndarray(window.shape, self._dtype, memory, at * self._dtype.itemsize)[:] = window
+    def _fill_pictures(self, samples: Table, memory: Span, starts: Table) -> Table:
+        """Returns which are damaged."""
+        windows = np.empty((len(samples), TARGET + 1), np.int64)
+        windows[:, TOP : LEFT + 1] = self._view.axes["read_start"].reshape(-1, 2)[samples]
+        windows[:, ROWS : COLUMNS + 1] = self._resampler.read_shapes[samples]
+        windows[:, TARGET] = memory.address + starts * self._dtype.itemsize
+        return self._pictures.fill(samples, windows)

@@ -13,7 +13,11 @@ from headrace.threads import join_all
 Task: TypeAlias = Callable[[int, int], None]
 
 # Below this many bytes to a sample, more than a few threads only fight over the GIL.
-WORTH_THE_GIL, _FEW_THREADS = 32 << 10, 2
+_WORTH_THE_GIL, _FEW_THREADS = 32 << 10, 2
+
+
+def is_worth_the_gil(samples: int, nbytes: int) -> bool:
+    return nbytes >= samples * _WORTH_THE_GIL
 
 
 class Turn:
@@ -111,7 +115,7 @@ class Workers:
 
     def share_python(self, task: Task, samples: int, nbytes: int) -> None:
         """For a task that runs Python for each sample, of which there are `nbytes` in all."""
-        if nbytes >= samples * WORTH_THE_GIL:
+        if is_worth_the_gil(samples, nbytes):
             self.share(task, self.split(samples))
             return
         self.turn.give()

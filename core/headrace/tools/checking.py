@@ -17,8 +17,9 @@ from headrace.fn.readers._reader import strings
 from headrace.formats.folders import DEFAULT_FILTERS, find_unlabelled
 from headrace.formats.images import max_pixels
 from headrace.formats.jpeg import read_headers
-from headrace.imaging.decoding import Decode, whole_picture
+from headrace.imaging.decoding import Decode
 from headrace.imaging.host_jpeg import decode_baseline, decode_progressive
+from headrace.imaging.host_png import decode_png
 from headrace.imaging.view import View
 from headrace.kernels.geometry import plan_reads
 from headrace.kernels.jpeg.job import JpegJob, place_windows, upright_shapes
@@ -142,7 +143,8 @@ def _slow_kind(encoded: bytes) -> str:
     baseline, progressive = jobs["baseline"][0], jobs["progressive"][0]
     if (baseline or progressive) and _scans_are_sound(file, jobs):
         return "" if baseline else _PROGRESSIVE
-    whole_picture(memoryview(encoded), Decode(types.RGB, _BYTES, True))
+    if decode_png(encoded, 3) is None:
+        Decode(types.RGB, _BYTES, True).by_pillow(encoded)
     if baseline:
         return _DAMAGED
     if encoded.startswith(b"\x89PNG"):
