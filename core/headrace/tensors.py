@@ -275,11 +275,14 @@ class TensorListGPU(_TensorList[TensorGPU], _OnGpu):
 TensorList = TensorListCPU | TensorListGPU
 
 
-def end_to_end(samples: TensorList) -> tuple[Any, Batch]:
-    """All the values as one sample, so that they move in one copy, and what says how they part."""
+def end_to_end(samples: TensorList) -> Any:
+    """All the values as one sample, so that they move in one copy."""
     flat = samples._flat._replace(shape=(1, *samples._flat.shape))
-    whole = TensorGPU._of(flat, "", "") if flat.span.gpu else flat.on_host().array()
-    return whole, samples._batch
+    return TensorGPU._of(flat, "", "") if flat.span.gpu else flat.on_host().array()
+
+
+def batch_of(samples: TensorList) -> Batch:
+    return samples._batch
 
 
 def deliver(batch: Batch, real_samples: int, origin: Any = None) -> TensorList:

@@ -12,8 +12,9 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable
-from concurrent.futures import Executor, Future
 from typing import Any
+
+from headrace.promise import Promise
 
 # How long work under way may take to end: normally, and after Ctrl-C.
 _PATIENCE, _PATIENCE_IF_INTERRUPTED = 5.0, 0.3
@@ -27,7 +28,7 @@ def join_all(threads: Iterable[threading.Thread]) -> None:
         thread.join(max(deadline - time.monotonic(), 0))
 
 
-class Threads(Executor):
+class Threads:
     """Tasks start in the order given. `prepare` is called on each thread first."""
 
     def __init__(self, count: int, name: str, prepare: Callable[[], None] | None = None) -> None:
@@ -37,21 +38,23 @@ class Threads(Executor):
         self._closed = False
         _pools.add(self)
 
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **_: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        self._tasks.put((future, fn, args))
+    def submit(
+        self, function: Callable[..., Any], *arguments: Any, others: Iterable[Promise[Any]] = ()
+    ) -> Promise[Any]:
+        """`others` are cancelled with the task, if that never begins."""
+        promise: Promise[Any] = Promise()
+        self._tasks.put((promise, others, function, arguments))
         if self._closed:
-            future.cancel()
             raise RuntimeError("the pipeline is closed")
         if len(self._threads) < self._count:
             name = f"{self._name}_{len(self._threads)}"
             thread = threading.Thread(target=self._serve, name=name, daemon=True)
             thread.start()
             self._threads.append(thread)
-        return future
+        return promise
 
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
-        """Tasks that have not begun are always cancelled."""
+    def shutdown(self, wait: bool = True) -> None:
+        """Tasks that have not begun are cancelled."""
         self._closed = True
         self._tasks.put(None)
         if wait:
@@ -68,14 +71,15 @@ class Threads(Executor):
         """A call of its own, so that nothing of a finished task is kept while the thread idles."""
         if (task := self._tasks.get()) is None:
             return False
-        future, function, arguments = task
+        promise, others, function, arguments = task
         if self._closed:
-            future.cancel()
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(function(*arguments))
-            except BaseException as error:
-                future.set_exception(error)
+            for each in (promise, *others):
+                each.cancel()
+            return True
+        try:
+            promise.settle(function(*arguments))
+        except BaseException as error:
+            promise.settle(None, error)
         return True
 
 

@@ -197,7 +197,7 @@ def copied_batch(
         parts, shapes = list(data), shapes_of(data)
     batch = allocate(shapes, parts[0].array.dtype)
     arrays = [part.array for part in parts]
-    for producer in {part.order for part in parts}:
+    for producer in {part.order for part in parts if part.order.gpu}:
         order.wait(producer)
     if order.gpu is None or not (parts[0].order.gpu or batch.span.gpu):
         _pack(np, arrays, batch.flat())
@@ -217,11 +217,14 @@ def copied_batch(
     return batch
 
 
+def lease_for(pool: Pool, order: AccessOrder) -> Callable[[int], Span]:
+    if pool.kind is MemoryKind.HOST:
+        return host_span
+    return functools.partial(pool.lease, order=order if pool.device else HOST)
+
+
 def pooled_copy(data: Foreign | Sequence[Foreign], pool: Pool, order: AccessOrder) -> Batch:
-    lease: Callable[[int], Span] = host_span
-    if pool.kind is not MemoryKind.HOST:
-        lease = functools.partial(pool.lease, order=order if pool.device else HOST)
-    return copied_batch(data, functools.partial(new_batch, lease), order)
+    return copied_batch(data, functools.partial(new_batch, lease_for(pool, order)), order)
 
 
 def _pack(xp: Any, arrays: Sequence[Any], flat: Any) -> None:

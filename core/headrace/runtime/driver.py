@@ -219,11 +219,9 @@ class Driver:
         with self._checked_lock():
             head = feed.head()
             feed.fill()
-        waited = head is not None and not head.done()
+        waited = head is not None and not head.done
         # An interrupt here leaves the batch in line. A batch that failed counts as delivered.
-        failed = head is not None and head.exception() is not None
-        result = head.result() if head and not failed else None
-        if not (failed or result):
+        if head is None or head.outcome() == (None, None):
             self._begun = self._begun or active is None
             return None
         with self._lock:
@@ -232,8 +230,7 @@ class Driver:
                 self.cursor, self._begun = step.after, True
             if active and step.ends_epoch:
                 self._finish(active, step.after, None if self._sources else feed)
-        assert head
-        result = result or head.result()
+        result = head.result()
         assert result
         self._recorder.delivered(len(result.outputs[0]), asked, result.finished)
         if result.skipped:

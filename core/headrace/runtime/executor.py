@@ -5,13 +5,13 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeAlias
 
 from headrace.errors import BadSamplesError, Skipped
 from headrace.memory.batch import Batch
 from headrace.memory.order import HOST, AccessOrder
 from headrace.memory.scratchpad import Scratchpad
+from headrace.promise import Promise
 from headrace.runtime import joining
 from headrace.runtime.order import Step
 from headrace.runtime.pace import Pace
@@ -31,7 +31,7 @@ class Result(NamedTuple):
     prepared: Any = None
 
 
-Pending: TypeAlias = Future[Result | None]
+Pending: TypeAlias = Promise[Result | None]
 
 
 class Executor:
@@ -47,12 +47,12 @@ class Executor:
 
     def submit(self, prepare: Callable[[], Request | None]) -> Pending:
         """`prepare` runs on the lane, where it may wait. It returns None at the end of the data."""
-        result: Pending = Future()
+        result: Pending = Promise()
         self._start([result], self._serve, prepare, result)
         return result
 
     def submit_joined(self, requests: Sequence[Request]) -> list[Pending]:
-        results: list[Pending] = [Future() for _ in requests]
+        results: list[Pending] = [Promise() for _ in requests]
         self._start(results, self._serve_joined, requests, results)
         return results
 
@@ -60,11 +60,10 @@ class Executor:
         def begin() -> None:
             if lag := self.pace.lag:
                 time.sleep(lag)
-            if any([result.set_running_or_notify_cancel() for result in results]):  # noqa: C419
+            if not all(result.done for result in results):
                 serve(*arguments)
 
-        task = self._lanes.submit(begin)
-        task.add_done_callback(lambda task: task.cancelled() and [r.cancel() for r in results])
+        self._lanes.submit(begin, others=results)
 
     def close(self, block: bool) -> None:
         """Batches under way finish, and the threads end."""
@@ -90,14 +89,14 @@ class Executor:
             if request and request.fed:
                 self._recorder.fetched(request, began)
             if request is None:
-                result.set_result(None)
+                result.settle(None)
             elif self.program.skips:
                 self._compute_skipping(request, result)
             else:
                 self._compute(request, [request.step], [result])
         except BaseException as error:
-            if not result.done():
-                result.set_exception(error)
+            if not result.done:
+                result.settle(None, error)
 
     def _serve_joined(self, requests: Sequence[Request], results: list[Pending]) -> None:
         steps = [request.step for request in requests]
@@ -105,12 +104,12 @@ class Executor:
         with contextlib.suppress(Exception):
             self._compute(joining.joined(requests), steps, results)
         for request, result in zip(requests, results, strict=True):
-            if not result.done():
+            if not result.done:
                 self._serve(request._replace, result)
 
     def _compute_skipping(self, request: Request, result: Pending) -> None:
         retries = Retries(self.program.schedule, request.step, bool(request.fed))
-        while not result.done():
+        while not result.done:
             try:
                 self._compute(request, [request.step], [result], retries.skipped)
             except BadSamplesError as error:
@@ -143,11 +142,11 @@ class Executor:
             pending = None if ahead else ready
             marks = [pending if v in program.on_stream else None for v in program.plan.outputs]
             for step, batches, result in zip(steps, parts, results, strict=True):
-                if not result.cancelled():
+                if not result.done:
                     outputs = [*map(Batch.ready_at, batches, marks)]
                     real = (request.picks or step).real
                     done = Result(outputs, real, skipped, time.perf_counter())
-                    result.set_result(done._replace(prepared=ahead(done)) if ahead else done)
+                    result.settle(done._replace(prepared=ahead(done)) if ahead else done)
         finally:
             self._workers.turn.give()
             # The run holds every buffer until its stream is idle, so none needs a release event.

@@ -90,6 +90,8 @@ class Feed:
         return requests
 
     def fill(self) -> None:
+        if len(self._groups) >= self._executor.pace.depth:
+            return
         ready = self._sources.batches_ready()
         while len(self._groups) < self._executor.pace.depth and len(self._queue) < ready:
             if not self.submit():

@@ -16,7 +16,7 @@ _MOST_FED_BYTES = 1 << 20
 
 
 def can_join(step: Step, fed: Mapping[Node, Fed]) -> bool:
-    nbytes = sum(batch.span.nbytes for data in fed.values() for batch in data.batches)
+    nbytes = sum([batch.span.nbytes for data in fed.values() for batch in data.batches])
     return step.real == step.size and nbytes <= _MOST_FED_BYTES
 
 

@@ -60,29 +60,20 @@ class Pace:
         )
         fed = any(isinstance(node.operator, ExternalSource) for node in nodes)
         self._wanted = self._least = _LEAST_GPU_STEPS if gpu and not fed else 1
-        # The bytes that a group may have, and how many steps fit in them.
-        self._limit, self._room = gpu.memory * _GPU_SHARE if gpu else _CPU_BYTES, 1.0
-        self._measure(sum(_known_bytes(value.spec) for value in program.plan.outputs))
+        # The bytes that a group may have.
+        self._limit = gpu.memory * _GPU_SHARE if gpu else _CPU_BYTES
+        self._sample_bytes = sum(_known_bytes(value.spec) for value in program.plan.outputs)
+        self._decide()
         # Seconds to wait before a batch is begun.
         self.lag = 0.0
         self._since, self._delivered = time.monotonic(), 0
         self._earlier_waits = self._starved = 0
 
-    @property
-    def steps(self) -> int:
-        return min(self._wanted, self._fitting)
-
-    @property
-    def depth(self) -> int:
-        if not (self._program.gpu and self._program.adapts):
-            return self._deepest
-        spared = _SHORT_BY if self.steps > self._room / 4 else 0
-        first = _FIRST_GPU_DEPTH - (self.steps > 1)
-        return min(first + self._waits, self._deepest - spared)
-
     def computed(self, run: Run) -> None:
         if self._program.adapts:
-            self._measure(sum(batch.span.nbytes for batch in run.values.values()) / run.step.size)
+            nbytes = sum([batch.span.nbytes for batch in run.values.values()])
+            self._sample_bytes = nbytes / run.step.size
+            self._decide()
 
     def delivered(self, waited: bool) -> None:
         self._waits += waited
@@ -96,8 +87,11 @@ class Pace:
             self.lag = _LAG if self._program.gpu and seconds >= _LONG_STEP else 0.0
             self._since, self._delivered = now, 0
             self._note_starving(seconds)
+            self._decide()
         if waited:
             self.lag = 0.0
+            if self._waits < self._deepest:
+                self._decide()
 
     def _note_starving(self, seconds: float) -> None:
         waited, self._earlier_waits = self._waits > self._earlier_waits, self._waits
@@ -106,6 +100,11 @@ class Pace:
             self._starved = self._starved + 1 if starved else 0
             self._limit *= 2 if self._starved == _STARVED_WINDOWS else 1
 
-    def _measure(self, sample_bytes: float) -> None:
-        self._room = self._limit / (sample_bytes * self._program.schedule.batch_size + 1)
-        self._fitting = _power_of_two_within(self._room) if self._allowed else 1
+    def _decide(self) -> None:
+        room = self._limit / (self._sample_bytes * self._program.schedule.batch_size + 1)
+        steps = min(self._wanted, _power_of_two_within(room)) if self._allowed else 1
+        depth = self._deepest
+        if self._program.gpu and self._program.adapts:
+            spared = _SHORT_BY if steps > room / 4 else 0
+            depth = min(_FIRST_GPU_DEPTH - (steps > 1) + self._waits, depth - spared)
+        self.steps, self.depth = steps, depth

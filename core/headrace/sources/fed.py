@@ -2,9 +2,9 @@
 
 import collections
 import time
-from concurrent.futures import Future
 from typing import Any
 
+from headrace.promise import Promise
 from headrace.runtime.order import Cursor, Step
 from headrace.runtime.run import Fed
 from headrace.sources.base import Pull, Source
@@ -19,15 +19,15 @@ class FedSource(Source):
     def __init__(self, intake: Intake, repeat_last: bool, blocking: bool) -> None:
         self.intake, self._repeat_last, self._blocking = intake, repeat_last, blocking
         # One for each step from the next to be delivered, and those that wait for `feed`.
-        self._slots: collections.deque[Future[Fed | None]] = collections.deque()
-        self._unfed: collections.deque[Future[Fed | None]] = collections.deque()
+        self._slots: collections.deque[Promise[Fed | None]] = collections.deque()
+        self._unfed: collections.deque[Promise[Fed | None]] = collections.deque()
         self._head = 0
         self._last: Fed | None = None
 
     def feed(self, batch: Any) -> None:
         self._last = Fed((batch,), self._repeat_last, time.perf_counter())
         slot = self._unfed.popleft() if self._unfed else self._new_slot()
-        slot.set_result(self._last)
+        slot.settle(self._last)
 
     def seek(self, cursor: Cursor) -> None:
         self._head = cursor.batches
@@ -36,7 +36,7 @@ class FedSource(Source):
         index = step.cursor.batches - self._head
         if index == len(self._slots):
             if self._repeat_last and self._last:
-                self._new_slot().set_result(self._last)
+                self._new_slot().settle(self._last)
             elif self._blocking:
                 self._unfed.append(self._new_slot())
             else:
@@ -49,7 +49,7 @@ class FedSource(Source):
 
     def at_hand(self, step: Step) -> bool:
         index = step.cursor.batches - self._head
-        return index < len(self._slots) and self._slots[index].done()
+        return index < len(self._slots) and self._slots[index].done
 
     def batches_ready(self) -> float:
         return len(self._slots) - len(self._unfed)
@@ -58,6 +58,6 @@ class FedSource(Source):
         while self._unfed:
             self._unfed.pop().cancel()
 
-    def _new_slot(self) -> Future[Fed | None]:
-        self._slots.append(Future())
+    def _new_slot(self) -> Promise[Fed | None]:
+        self._slots.append(Promise())
         return self._slots[-1]

@@ -72,10 +72,10 @@ class Sources:
             source.advance()
 
     def batches_ready(self) -> float:
-        return min([math.inf, *(source.batches_ready() for source in self._sources.values())])
+        return min([math.inf] + [source.batches_ready() for source in self._sources.values()])
 
     def at_hand(self, step: Step) -> bool:
-        return all(source.at_hand(step) for source in self._sources.values())
+        return False not in [source.at_hand(step) for source in self._sources.values()]
 
     def start(self, step: Step) -> None:
         for source in self._sources.values():
@@ -105,10 +105,10 @@ class Sources:
         return wait
 
     def _fitted(self, step: Step, fed: dict[Node, Fed]) -> Step:
+        if {len(batch.shapes) for data in fed.values() for batch in data.batches} <= {step.size}:
+            return step
         sizes: list[tuple[object, int]]
         sizes = [(node, len(batch)) for node, data in fed.items() for batch in data.batches]
-        if all(size == step.size for _, size in sizes):
-            return step
         if self._program.schedule.orders:
             sizes.append(("the reader", step.size))
         if len({size for _, size in sizes}) > 1:

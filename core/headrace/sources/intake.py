@@ -11,11 +11,11 @@ from headrace import tensors
 from headrace.graph.node import Spec
 from headrace.memory import foreign
 from headrace.memory.batch import Batch, new_batch
-from headrace.memory.foreign import Foreign
+from headrace.memory.foreign import Foreign, lease_for
 from headrace.memory.gpu import Gpu
 from headrace.memory.order import HOST, AccessOrder
 from headrace.memory.pools import pool_on
-from headrace.memory.span import Lease, MemoryKind, Span, StreamLease
+from headrace.memory.span import Lease, MemoryKind, Span, StreamLease, copy
 
 
 class Intake:
@@ -32,6 +32,7 @@ class Intake:
     ) -> None:
         self._spec, self._kind, self._gpu = spec, kind, gpu
         self._batch_size, self._share, self._stream = batch_size, share, stream
+        self._copies_on_host = not share and kind is not MemoryKind.DEVICE
         self._lock = threading.Lock()
 
     def snapshot(self, sample: Any) -> Any:
@@ -50,19 +51,17 @@ class Intake:
         if layout is None and self._spec.layout is None and hasattr(data, "is_dense_tensor"):
             layout = data.layout()
         parts = None
+        if isinstance(data, tensors.TensorListCPU) and self._copies_on_host:
+            return self._copy_own(tensors.batch_of(data), layout)
         if isinstance(data, tensors.TensorList):
-            data, parts = tensors.end_to_end(data)
+            data, parts = tensors.end_to_end(data), tensors.batch_of(data)
         source = foreign.view_batch(data, self._stream if stream is None else stream)
         first = self._reachable(source if isinstance(source, Foreign) else source[0])
         samples = len(first.array) if isinstance(source, Foreign) else len(source)
         ndim = first.array.ndim - (first is source)
         if parts is not None:
             samples, ndim = parts.shapes.shape
-        if not 1 <= samples <= self._batch_size:
-            raise ValueError(
-                f"a batch must have 1 to batch_size={self._batch_size} samples, not {samples}"
-            )
-        layout = self._settle(first.array.dtype, ndim, layout)
+        layout = self._settle(first.array.dtype, samples, ndim, layout)
         batch = None
         if self._share and (first.order.gpu is not None) == (self._kind is MemoryKind.DEVICE):
             batch = (
@@ -81,7 +80,18 @@ class Intake:
             raise ValueError(f"the data is on GPU {theirs.index}, but the pipeline {ours}")
         return source
 
-    def _settle(self, dtype: np.dtype[Any], ndim: int, layout: str | None) -> str:
+    def _copy_own(self, batch: Batch, layout: str | None) -> Batch:
+        layout = self._settle(batch.dtype, len(batch), batch.shapes.shape[1], layout)
+        span = lease_for(pool_on(self._kind, self._gpu), HOST)(batch.span.nbytes)
+        HOST.wait_for(batch.ready)
+        copy(span, batch.span, HOST)
+        return Batch(span, batch.shapes, batch.offsets, batch.dtype, layout)
+
+    def _settle(self, dtype: np.dtype[Any], samples: int, ndim: int, layout: str | None) -> str:
+        if not 1 <= samples <= self._batch_size:
+            raise ValueError(
+                f"a batch must have 1 to batch_size={self._batch_size} samples, not {samples}"
+            )
         with self._lock:
             spec = self._spec
             if spec.dtype is not None and dtype != spec.dtype:

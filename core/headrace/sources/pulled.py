@@ -9,11 +9,10 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Any, cast
 
 from headrace.memory import foreign
+from headrace.promise import Promise
 from headrace.runtime.order import Cursor, Step
 from headrace.runtime.run import Fed
 from headrace.sources.base import Pull, Source
@@ -68,14 +67,6 @@ class _PulledSource(Source):
         return Fed(tuple(batches), made=time.perf_counter())
 
 
-@dataclass(slots=True)
-class _Fetch:
-    future: Future[Fed | None]
-
-    def __call__(self) -> Fed | None:
-        return self.future.result()
-
-
 class ThreadSource(_PulledSource):
     """`thread` is shared by a pipeline's sources, so that they are called in a fixed order."""
 
@@ -84,11 +75,11 @@ class ThreadSource(_PulledSource):
         self._thread = thread
 
     def _request(self, wanted: Wanted, skip: int | None) -> Pull:
-        return _Fetch(self._thread.submit(self._fetch, wanted, skip))
+        return self._thread.submit(self._fetch, wanted, skip)
 
     def at_hand(self, step: Step) -> bool:
         index = step.cursor.batches - self._head
-        return index < len(self._ahead) and cast(_Fetch, self._ahead[index]).future.done()
+        return index < len(self._ahead) and cast("Promise[Any]", self._ahead[index]).done
 
     def _fetch(self, wanted: Wanted, skip: int | None) -> Fed | None:
         if skip is not None:

@@ -2,9 +2,9 @@
 
 import collections
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
 from typing import TypeVar
 
+from headrace.promise import Promise
 from headrace.threads import Threads
 
 T = TypeVar("T")
@@ -17,7 +17,7 @@ def concurrently(function: Callable[[T], R], items: Iterable[T], width: int) -> 
         yield from map(function, items)
         return
     pool = Threads(width, "headrace-storage")
-    started: collections.deque[Future[R]] = collections.deque()
+    started: collections.deque[Promise[R]] = collections.deque()
     try:
         for item in items:
             started.append(pool.submit(function, item))

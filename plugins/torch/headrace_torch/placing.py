@@ -5,12 +5,12 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, MutableMapping
-from concurrent.futures import Future
 from typing import Any
 
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
+from headrace.promise import Promise
 from headrace.threads import Threads
 from headrace_torch.fetching import Exhausted, Job
 from headrace_torch.sharing import side_stream
@@ -48,7 +48,7 @@ class Placed(Supplier):
         self._thread = Threads(
             1, "headrace-placer", functools.partial(torch.cuda.set_device, index)
         )
-        self._pending: collections.deque[Future[tuple[Outcome, Any]]] = collections.deque()
+        self._pending: collections.deque[Promise[tuple[Outcome, Any]]] = collections.deque()
         self._stream: Any = device and side_stream(device)
 
     def has_room(self) -> bool:

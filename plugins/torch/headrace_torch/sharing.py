@@ -103,6 +103,13 @@ def to_tensor(batch: TensorList) -> torch.Tensor:
     return from_dlpack(batch.__dlpack__(stream=-1))
 
 
+def to_tensors(outputs: Any) -> list[torch.Tensor]:
+    """Of a pipeline whose outputs are a tuple."""
+    if isinstance(outputs, Prepared):
+        return outputs.on_current_stream()
+    return [*map(to_tensor, outputs)]
+
+
 def to_samples(batch: TensorList) -> list[torch.Tensor]:
     """A tensor for each sample, whatever their shapes."""
     if batch.is_dense_tensor():

@@ -11,8 +11,8 @@ from headrace_torch.fetching import Exhausted, Fetcher, Job
 from headrace_torch.generators import Borrowed, seed_all
 from headrace_torch.lowering.datasets import Images, Tensors, as_indices
 
-# More than a pipeline keeps in flight, so that it never waits for an index.
-_PIPELINE_DEPTH = 32
+# As many jobs as a pipeline keeps in flight: more of small batches, since it joins more of those.
+_LEAST_JOBS, _MOST_JOBS, _SAMPLES_AHEAD = 32, 192, 4096
 
 
 class Outcome(NamedTuple):
@@ -91,8 +91,6 @@ class Gathered(_Local):
 class Pipelined(_Local):
     """Each pass has a pipeline of its own, so that several can run at once."""
 
-    depth = _PIPELINE_DEPTH
-
     def __init__(
         self,
         images: Images,
@@ -105,19 +103,18 @@ class Pipelined(_Local):
         self._images, self._pipeline = images, images.pipeline(device, key, batch_size)
         start = {"batches": first, "position": first * self._pipeline.batch_size}
         self._pipeline.load_state_dict(self._pipeline.state_dict() | start)
-        self._batches = self._pipeline.iterate(sharing.allocate)
+        self._batches = self._pipeline.iterate(sharing.allocate, ahead=sharing.Preparer(False))
+        self.depth = min(max(_SAMPLES_AHEAD // self._pipeline.batch_size, _LEAST_JOBS), _MOST_JOBS)
         # Without CuPy it is not, even where torch has a GPU.
         self.on_gpu = "[gpu]" in self._pipeline.explain()
 
     def submit(self, job: Job) -> None:
-        places = self._images.places[as_indices(job.indices)]
-        self._pipeline.feed_input("index", places)
-        self._pipeline.feed_input("label", self._images.labels[places])
+        self._pipeline.feed_input("index", self._images.places[as_indices(job.indices)])
         super().submit(job)
 
     def take(self) -> Outcome:
         try:
-            outcome = Outcome(self._jobs[0].number, [*map(sharing.to_tensor, next(self._batches))])
+            outcome = Outcome(self._jobs[0].number, sharing.to_tensors(next(self._batches)))
         except (PipelineError, BufferError) as error:
             outcome = Outcome(self._jobs[0].number, None, error)
         self._jobs.popleft()

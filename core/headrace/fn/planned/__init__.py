@@ -8,7 +8,7 @@ definitions, and the operators fuse like any others.
 
 from headrace.fn.planned._adjust import Adjustment, adjust
 from headrace.fn.planned._blur import blur
-from headrace.fn.planned._files import decode, read
+from headrace.fn.planned._files import decode, look_up, read
 from headrace.fn.planned._geometry import crop, erase, flip, random_crop, resize
 from headrace.storage.file_table import FileTable
 
@@ -21,6 +21,7 @@ __all__ = [
     "decode",
     "erase",
     "flip",
+    "look_up",
     "random_crop",
     "read",
     "resize",

@@ -29,6 +29,24 @@ class _Read(Operator):
         return self.table.read(run, indices)
 
 
+@dataclass(frozen=True, eq=False)
+class _LookUp(Operator):
+    per_sample: ClassVar[bool] = True
+
+    rows: np.ndarray[Any, Any]
+    index: Argument
+
+    def run(self, run: Run, *inputs: Batch) -> Batch:
+        return run.from_host(self.rows[self.index.values(run)[:, 0].astype(np.int64)])
+
+
+def look_up(rows: np.ndarray[Any, Any], index: DataNode, /, **options: Any) -> DataNode:
+    """`rows[index]`, such as the label of a file."""
+    with Call("planned.look_up", options) as call:
+        operator = _LookUp(rows, Argument("index", index, 1, 0, len(rows) - 1))
+        return call.add(operator, [], [Spec(rows.dtype, rows.shape[1:], "")])[0]
+
+
 def read(table: FileTable, index: DataNode, /, **options: Any) -> DataNode:
     """The bytes of the table's file number `index`."""
     with Call("planned.read", options) as call:

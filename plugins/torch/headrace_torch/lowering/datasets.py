@@ -73,12 +73,11 @@ class Images(NamedTuple):
         gpu = device is not None and device.type == "cuda"
         index = device.index if device is not None and gpu else types.CPU_ONLY_DEVICE_ID
         with Pipeline(batch_size or _ANY_BATCH_SIZE, device_id=index, seed=seed) as pipeline:
-            encoded = fn.planned.read(self.files, fn.external_source(name="index"))
+            places = fn.external_source(name="index")
+            encoded = fn.planned.read(self.files, places)
             images = fn.planned.decode(encoded, device="mixed" if gpu else "cpu")
-            labels = fn.external_source(name="label")
-            pipeline.set_outputs(
-                lower_transform(images, self.transform), labels.gpu() if gpu else labels
-            )
+            labels = fn.planned.look_up(self.labels, places, device="gpu" if gpu else "cpu")
+            pipeline.set_outputs(lower_transform(images, self.transform), labels)
         return pipeline
 
 
