@@ -10,45 +10,63 @@ import itertools
 import os
 import resource
 import shutil
+import sys
 import tarfile
 import tempfile
 import time
 from pathlib import Path
 
+import numba
 import numpy as np
 import psutil
 from bare_s3 import s3_server
 from loaders import MEAN, SIZE, STD
 from recipes import consume, in_new_process, replicate
 
+from headrace.kernels.crc import masked_crc
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
+from support.data_files import example
+
 SHARDS = 8
-LOCAL = ["loose files", "TFRecord", "tar"]
+LOCAL = ["loose files", "TFRecord", "tar", "Parquet", "NumPy files"]
 REMOTE = ["tar on S3, cached", "tar on S3, in order", "tar on S3", "loose files on S3"]
 
 
-def pack(root):
-    """Writes the loose files again as TFRecord and tar shards."""
-    import tensorflow as tf
+@numba.njit
+def checksum(data):
+    return masked_crc(data, 0, len(data))
 
-    train, paths = tf.train, sorted(root.glob("loose/*/*"))
+
+def framed(record):
+    parts = len(record).to_bytes(8, "little"), record
+    return b"".join(p + checksum(np.frombuffer(p, np.uint8)).to_bytes(4, "little") for p in parts)
+
+
+def pack(root, sources):
+    """Writes the loose files again as shards of each format."""
+    paths = sorted(root.glob("loose/*/*"))
     (root / "data").mkdir()
     for shard in range(SHARDS):
+        images = [path.read_bytes() for path in paths[shard::SHARDS]]
+        labels = [int(path.parent.name.removeprefix("class")) for path in paths[shard::SHARDS]]
         with (
-            tf.io.TFRecordWriter(f"{root}/data/{shard}.tfrecord") as records,
+            open(root / f"data/{shard}.tfrecord", "wb") as records,
             tarfile.open(root / f"data/{shard}.tar", "w") as archive,
         ):
-            for number, path in enumerate(paths[shard::SHARDS]):
-                image, label = path.read_bytes(), int(path.parent.name.removeprefix("class"))
-                features = {
-                    "image": train.Feature(bytes_list=train.BytesList(value=[image])),
-                    "label": train.Feature(int64_list=train.Int64List(value=[label])),
-                }
-                example = train.Example(features=train.Features(feature=features))
-                records.write(example.SerializeToString())
+            for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+                records.write(framed(example(image=[image], label=[label])))
                 for extension, content in (("jpg", image), ("cls", label.to_bytes(4, "little"))):
                     member = tarfile.TarInfo(f"{number}.{extension}")
                     member.size = len(content)
                     archive.addfile(member, io.BytesIO(content))
+        for number, image in enumerate(images if "NumPy files" in sources else ()):
+            np.save(root / f"data/{shard}-{number}.npy", np.frombuffer(image, np.uint8))
+        if "Parquet" in sources:
+            import pyarrow.parquet
+
+            table = pyarrow.table({"image": images, "label": [[label] for label in labels]})
+            pyarrow.parquet.write_table(table, root / f"data/{shard}.parquet", row_group_size=100)
 
 
 def read(source, case):
@@ -60,6 +78,11 @@ def read(source, case):
     if source == "loose files on S3":
         urls = [f"s3://{path.relative_to(case.root)}" for path in case.root.glob("loose/*/*")]
         return fn.readers.file(files=urls, storage_options=case.s3, **options)
+    if source == "Parquet":
+        return fn.readers.parquet(f"{case.root}/{shards}.parquet", ["image", "label"], **options)
+    if source == "NumPy files":
+        files = fn.readers.numpy(file_root=case.root / "data", file_filter="*.npy", **options)
+        return files, types.Constant(np.zeros(1, np.int32))
     if source == "TFRecord":
         features = {
             "image": tfrecord.FixedLenFeature((), tfrecord.string),
@@ -101,8 +124,8 @@ def rates(source, case):
 
 def compare_sources(case):
     replicate(case.folder, case.root / "loose", case.images)
-    in_new_process(pack, case.root)
-    sources = LOCAL if case.gpu else [LOCAL[0], *case.sources]
+    sources = [LOCAL[0], *(source for source in case.sources if source in LOCAL or not case.gpu)]
+    in_new_process(pack, case.root, sources)
     print("| source | first epoch, images/s | later epochs | of loose files' rate |")
     print("|---|---|---|---|", flush=True)
     case.cores = sorted(os.sched_getaffinity(0))
@@ -160,7 +183,7 @@ def main():
     os.environ |= {"HEADRACE_REQUIRE_GPU": "1"} if case.gpu else {"CUDA_VISIBLE_DEVICES": ""}
     with tempfile.TemporaryDirectory() as root:
         case.root = Path(root)
-        os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "HEADRACE_CACHE_DIR": root}
+        os.environ |= {"HEADRACE_CACHE_DIR": root}
         if case.folder:
             (case.root / "loose").mkdir()
             compare_sources(case)

@@ -5,10 +5,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from headrace import PipelineError, fn, release_unused_memory, types
+from headrace import PipelineError, fn, release_unused_memory, tfrecord, types
+from headrace.formats.webp import decode_webp
 from headrace.imaging import decoding, gpu_jpeg, groups
 from headrace.memory import MemoryKind, gpu
 from headrace.memory.pools import Pool, pool_on
+from headrace.storage import indexes
+from support.data_files import example, write_tar, write_tfrecord
 from support.mutated_jpegs import mutated_jpegs, outcomes
 from support.pictures import encode, photos, picture, pillow_pixels, shared_folder, write_files
 from support.pipelines import assert_all_equal, build, decoder_device, one_epoch, samples, values
@@ -157,6 +160,22 @@ def test_windows_of_other_formats_equal_pillow(device, tmp_path, by_pillow, outp
     assert set(by_pillow) == set(files[len(ours) :])
 
 
+def test_webp_equals_pillow_whichever_way_it_takes(fast_device, tmp_path):
+    pixels, frame = picture(33, 47), Image.fromarray(picture(33, 47, 1))
+    clear = np.dstack([pixels, pixels[..., 0] // 128 * 200])
+    still = [encode(pixels, "WEBP"), encode(pixels[:1, :1], "WEBP", icc_profile=b"profile")]
+    still += [encode(clear, "WEBP", lossless=lossless) for lossless in (False, True)]
+    others = [encode(pixels, "WEBP", orientation=6)]
+    others.append(encode(pixels, "WEBP", save_all=True, append_images=[frame]))
+    files = still + others
+    assert [file for file in files if decode_webp(file, pixels.size) is not None] == still
+    assert decode_webp(still[0], 33 * 47 - 1) is None
+    assert all(decode_webp(still[0][:size], pixels.size) is None for size in range(0, 200, 3))
+    assert_all_equal(
+        decoded(write_files(tmp_path, files), fast_device), [*map(pillow_pixels, files)]
+    )
+
+
 def test_every_pair_of_inks_equals_pillow(fast_device, tmp_path):
     ink, black = np.indices((256, 256), np.uint8)
     file = io.BytesIO()
@@ -277,6 +296,25 @@ def test_files_for_a_gpu_are_read_on_several_threads(device, tmp_path):
     paths[40].unlink()
     with pytest.raises(PipelineError, match=rf"{paths[40].name}: No such file"):
         pipe.peek()
+
+
+@pytest.mark.parametrize("kind", ["tfrecord", "tar"])
+def test_archives_for_a_gpu_are_read_on_several_threads(device, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(indexes, "cache_folder", lambda: tmp_path)
+    files, path = [bytes([index]) * (index + 1) for index in range(250)], tmp_path / kind
+    if kind == "tar":
+        write_tar(path, [(f"{index}.bin", file) for index, file in enumerate(files)])
+    else:
+        write_tfrecord(path, [example(bin=file) for file in files])
+
+    def graph():
+        if kind == "tar":
+            return fn.readers.webdataset(paths=path, ext="bin").gpu()
+        features = {"bin": tfrecord.FixedLenFeature((), tfrecord.string)}
+        return fn.readers.tfrecord(path=path, features=features)["bin"].gpu()
+
+    (found,) = build(graph, len(files), num_threads=7, prefetch_queue_depth=1).peek()
+    assert [sample.tobytes() for sample in samples(found)] == files
 
 
 def test_damage_above_the_window_is_passed_over(device, tmp_path, by_pillow):

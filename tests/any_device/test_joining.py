@@ -125,6 +125,15 @@ def test_fed_batches_are_joined_too(device, joins):
     assert max(joins) > 4
 
 
+def test_batches_fed_one_by_one_gather_into_whole_groups(device, joins):
+    pipe = build(lambda: fn.external_source(name="x", device=device), 1, num_threads=8)
+    for step in range(160):
+        pipe.feed_input("x", np.array([step]))
+    found = [values(pipe.run(x=np.array([160 + step]))[0]) for step in range(600)]
+    assert found == [[step] for step in range(600)]
+    assert joins[-5:] == [32] * 5
+
+
 @pytest.mark.parametrize("per_batch", [True, False])
 def test_a_callbacks_batches_are_joined_and_its_errors_keep_their_place(device, joins, per_batch):
     def source(info):

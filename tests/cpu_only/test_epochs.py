@@ -246,7 +246,7 @@ def test_images_and_masks_from_two_shuffled_readers_stay_paired(tmp_path, shards
 
 def test_readers_of_unequal_length_can_only_be_run():
     pipe = build(lambda: (numbers(3), numbers(5)))
-    for use in len, iter:
+    for use in len, iter, type(pipe).peek:
         with pytest.raises(ValueError, match=r"different lengths \(3, 5\)"):
             use(pipe)
     assert [*map(values, pipe.run())] == [[0, 1, 2, 0], [0, 1, 2, 3]]

@@ -17,11 +17,10 @@ SAMPLE_BYTES = 3 * 224 * 224 * 4
     [
         (0.022, False, 2, 2),
         (0.003, False, 2, 2),
-        (0.0022, True, 2, 3),
-        (0.003, True, 4, 3),
+        (0.002, True, 2, 3),
         (0.1, True, 2, 3),
     ],
-    ids=["trainer", "quick model", "quick host", "slow host", "slow decoding"],
+    ids=["trainer", "quick model", "no model", "slow decoding"],
 )
 def test_memory_is_spent_only_where_it_buys_speed(
     model_gpu, monkeypatch, seconds, waits, steps, depth

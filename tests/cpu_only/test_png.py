@@ -105,7 +105,7 @@ def test_only_tiny_pictures_are_kept_to_few_threads(tmp_path, monkeypatch, side,
     shared, share = {}, Workers.share
 
     def spy(self, task, bounds):
-        shared[task.__name__] = len(bounds) - 1
+        shared[getattr(task, "__name__", "")] = len(bounds) - 1
         share(self, task, bounds)
 
     monkeypatch.setattr(Workers, "share", spy)

@@ -3,6 +3,8 @@
 The frameworks that the tests import load CUDA libraries by themselves, so who asked is what counts.
 """
 
+import os
+import re
 import sys
 
 _MODULES = {"cupy", "cupyx", "cuda", "numba_cuda_mlir"}
@@ -18,7 +20,7 @@ def _asked_by_headrace():
 
 def _watch(event, arguments):
     imports = event == "import" and arguments[0].partition(".")[0] in _MODULES
-    loads = event == "ctypes.dlopen" and any(part in str(arguments[0]) for part in ("cu", "nv"))
+    loads = event == "ctypes.dlopen" and re.search("cu|nv", os.path.basename(str(arguments[0])))
     if (imports or loads) and _asked_by_headrace():
         attempts.append(arguments[0])
 

@@ -83,7 +83,7 @@ def examples_target(rng, folder):
     data, names = (np.frombuffer(bytearray(text), np.uint8) for text in (framed(record), b"sfi"))
     found, verdict = examples.Found.table(3), np.empty(1, np.int64)
     examples.find_features(
-        data, np.array([0, len(data)]), names, np.arange(4), found[None], verdict
+        1, data, np.array([0, len(data)]), names, np.arange(4), found[None], verdict
     )
     try:
         entries = _example_class().FromString(record).f1.f1

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from headrace.formats.webp import decode_webp
 from headrace.kernels.packing import inks_to_light
 from headrace.memory.pools import host_array
-from headrace.types import ANY_DATA, BGR, GRAY, DALIImageType, YCbCr
+from headrace.types import ANY_DATA, BGR, GRAY, RGB, DALIImageType, YCbCr
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -63,6 +64,9 @@ def decode_image(
     Without `adjust_orientation`, it is just what Pillow's `convert("RGB")` gives.
     """
     keep_freed_memory()
+    as_stored = dtype == np.uint8 and output_type in (RGB, BGR)
+    if as_stored and (pixels := decode_webp(encoded, max_pixels())) is not None:
+        return pixels[..., ::-1] if output_type == BGR else pixels
     Image.init()
     try:
         image = Image.open(io.BytesIO(encoded), formats=_formats(len(Image.ID)))

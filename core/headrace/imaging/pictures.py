@@ -27,11 +27,10 @@ class Pictures:
         self._whole: dict[int, Array] = {}
 
     def __bool__(self) -> bool:
-        return self.has_png or bool(self._whole)
+        return self._headers is not None or bool(self._whole)
 
-    @property
-    def has_png(self) -> bool:
-        return self._headers is not None
+    def bytes_to_inflate(self, samples: Table) -> int:
+        return 0 if self._headers is None else int(self._headers["row_bytes"][samples].sum())
 
     def take_plain_png(self, samples: list[int], channels: int | None, shapes: Table) -> list[int]:
         """Writes the shapes of those among `samples`, and returns the others."""

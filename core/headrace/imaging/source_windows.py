@@ -121,10 +121,11 @@ class SourceWindows:
             if self._pictures:
                 damaged.extend(self._fill_pictures(samples[own], staged, starts[own]).tolist())
 
-        if self._pictures.has_png or jobs["progressive"].any():
+        if jobs["progressive"].any():
             run.workers.share(fill, run.workers.split(len(samples)))
         else:
-            run.workers.share_python(fill, len(samples), int(starts[-1]) * size)
+            nbytes = staged.nbytes + self._pictures.bytes_to_inflate(samples)
+            run.workers.share_python(fill, len(samples), nbytes)
         leads = np.flatnonzero((np.diff(samples, prepend=-2) > 1) | np.isin(samples, self._bounds))
         edges = itertools.pairwise((starts[[*leads, -1]] * size).tolist())
         stretches = [staged.part(start, stop - start) for start, stop in edges]

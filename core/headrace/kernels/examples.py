@@ -19,6 +19,7 @@ from headrace.kernels.language import (
     i64,
     table_kernel,
 )
+from headrace.kernels.threads import on_threads, share_of
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 GOOD, BAD_LENGTH, BAD_CHECKSUM, NOT_AN_EXAMPLE = range(4)
@@ -157,15 +158,17 @@ def record_length(header: Array) -> int:
     return _little_endian(header, 0, 8) if _checks_out(header, i64(0), i64(8)) else -1
 
 
-@cpu_kernel
-def find_features(
-    data: Array, offsets: Array, names: Array, ends: Array, found: Array, verdicts: Array
+def _find_some(
+    part: int,
+    parts: int,
+    data: Array,
+    offsets: Array,
+    names: Array,
+    ends: Array,
+    found: Array,
+    verdicts: Array,
 ) -> None:
-    """`found` starts as zeros, with a row for each record and a column for each of the `names`.
-
-    No record is shorter than a header and a footer.
-    """
-    for record in range(len(verdicts)):
+    for record in share_of(len(verdicts), part, parts):
         at = offsets[record]
         start, stop = at + HEADER_BYTES, offsets[record + 1] - FOOTER_BYTES
         if _little_endian(data, at, 8) != stop - start or not _checks_out(data, at, at + 8):
@@ -176,6 +179,26 @@ def find_features(
             verdicts[record] = NOT_AN_EXAMPLE
         else:
             verdicts[record] = GOOD
+
+
+_find_all = on_threads(_find_some)
+
+
+@cpu_kernel
+def find_features(
+    threads: int,
+    data: Array,
+    offsets: Array,
+    names: Array,
+    ends: Array,
+    found: Array,
+    verdicts: Array,
+) -> None:
+    """`found` starts as zeros, with a row for each record and a column for each of the `names`.
+
+    No record is shorter than a header and a footer.
+    """
+    _find_all(threads, (data, offsets, names, ends, found, verdicts))
 
 
 @table_kernel

@@ -96,37 +96,49 @@ def read_files(
     _read_parts(threads, (folder, names, name_starts, expected, address, offsets, found))
 
 
-@cpu_kernel
-def read_ranges(
-    folder: Array,
-    names: Array,
-    name_starts: Array,
-    starts: Array,
-    sizes: Array,
-    addresses: Array,
-    found: Array,
-    touch: bool,
+def _read_some_ranges(
+    part: int, parts: int, folder: Array, names: Array, ranges: Array, found: Array, touch: bool
 ) -> None:
-    """Reads what exists of each range, and writes the size of its file to `found`.
-
-    With `touch`, the files' times of modification become now.
-    """
-    descriptor, size = i64(-1), i64(UNREADABLE)
-    for part in range(len(found)):
-        if part == 0 or name_starts[part] != name_starts[part - 1]:
+    name_starts, starts, sizes, addresses = ranges
+    descriptor, size, name = i64(-1), i64(UNREADABLE), i64(-1)
+    for own in share_of(len(found), part, parts):
+        if name_starts[own] != name:
             _close(descriptor)
-            descriptor = _open_named(folder, names, name_starts[part])
+            name = name_starts[own]
+            descriptor = _open_named(folder, names, name)
             size = _size_of(descriptor)
             if touch:
                 _set_times(descriptor, 0)
-        count = min(sizes[part], size - starts[part])
-        readable = _read_all(descriptor, addresses[part], count, starts[part])
-        found[part] = size if readable else UNREADABLE
+        count = min(sizes[own], size - starts[own])
+        readable = _read_all(descriptor, addresses[own], count, starts[own])
+        found[own] = size if readable else UNREADABLE
     _close(descriptor)
 
 
+_read_all_ranges = on_threads(_read_some_ranges)
+
+
 @cpu_kernel
-def copy_ranges(sources: Array, sizes: Array, targets: Array) -> None:
+def read_ranges(
+    threads: int, folder: Array, names: Array, ranges: Array, found: Array, touch: bool
+) -> None:
+    """Reads what exists of each range, and writes the size of its file to `found`.
+
+    `ranges` has four arrays: where each name starts, where the range does, its size, and the
+    address that it goes to. With `touch`, the files' times of modification become now.
+    """
+    _read_all_ranges(threads, (folder, names, ranges, found, touch))
+
+
+def _copy_part(part: int, parts: int, sources: Array, sizes: Array, targets: Array) -> None:
+    for own in share_of(len(sizes), part, parts):
+        _move(targets[own], sources[own], sizes[own])
+
+
+_copy_parts = on_threads(_copy_part)
+
+
+@cpu_kernel
+def copy_ranges(threads: int, sources: Array, sizes: Array, targets: Array) -> None:
     """From and to addresses."""
-    for part in range(len(sizes)):
-        _move(targets[part], sources[part], sizes[part])
+    _copy_parts(threads, (sources, sizes, targets))

@@ -115,6 +115,8 @@ class Driver:
                 self._move_to(self._upcoming())
             cursor = self.cursor if live or self._is_running() else self._upcoming()
             mode = Mode(self.seed, self._is_running(), peeking=True)
+            if not mode.endless:
+                self.program.schedule.check_epochs_agree()
             feed = Feed(self._executor, self._sources, cursor, mode)
             head = feed.head()
         return head.result() if head else None

@@ -92,11 +92,13 @@ class Feed:
     def fill(self) -> None:
         if len(self._groups) >= self._executor.pace.depth:
             return
-        ready = self._sources.batches_ready()
-        while len(self._groups) < self._executor.pace.depth and len(self._queue) < ready:
-            if not self.submit():
+        pace, ready = self._executor.pace, self._sources.batches_ready()
+        while len(self._groups) < pace.depth:
+            # While the lanes have work, fed batches are left to gather into a whole group.
+            wanted = pace.steps if len(self._groups) > 1 else 1
+            if len(self._queue) + wanted > ready or not self.submit():
                 return
-            if self._sources and self._executor.pace.steps > 1:
+            if self._sources and pace.steps > 1:
                 self._pull_ahead(ready)
 
     def _pull_ahead(self, ready: float) -> None:

@@ -155,6 +155,9 @@ class Schedule:
     def length(self, position: int = 0) -> int:
         """The batches from `position` to the end of the epoch."""
         self.check_epochs_agree()
+        return self._batches_from(position)
+
+    def _batches_from(self, position: int) -> int:
         left, stride = max(self.orders[0].size - position, 0), self.shards * self.batch_size
         return left // stride if self.last_batch == "drop" else divide_up(left, stride)
 
@@ -173,7 +176,7 @@ class Schedule:
         if endless or not self.orders:
             after = Cursor(cursor.epoch, cursor.position + stride, cursor.batches + 1)
             return Step(cursor, after, size, self._unpadded(turn), turn, endless)
-        remaining = self.length(cursor.position)
+        remaining = self._batches_from(cursor.position)
         if remaining == 0:
             return None
         left = self.orders[0].size - cursor.position

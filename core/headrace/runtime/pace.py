@@ -12,14 +12,11 @@ from headrace.sources.base import ExternalSource
 # loader's Python pays little memory for it.
 _SECONDS = 0.016
 _MOST_STEPS = 32
-# From readers a GPU gets pairs at any pace. They halve what a trainer loses to our Python and to
-# the slowest image, and blocks of one size serve from the first batch on.
+# A GPU gets pairs at any pace, unless a source must be called for them. They halve what a trainer
+# loses to our Python and to the slowest image, and one size of block serves from the start.
 _LEAST_GPU_STEPS = 2
 # A limit on all stages' outputs: bytes on the CPU, and a share of a GPU's memory.
 _CPU_BYTES, _GPU_SHARE = 16 << 20, 0.005
-# The GPU's limit doubles for good once the consumer has waited in so many windows on end, at steps
-# between these seconds. Quicker ones gain little from it, and slower ones are not due to Python.
-_STARVED_WINDOWS, _STARVED_STEPS = 4, (0.0025, 0.01)
 # The consumer's pace is judged over this many groups.
 _WINDOW = 8
 # GPU memory is dear, so there a pipeline starts with so many batches in flight, and adds a group at
@@ -58,8 +55,8 @@ class Pace:
             and not any(order.pad_last_batch for order in program.schedule.orders)
             and all(_may_be_joined(node, program) for node in nodes)
         )
-        fed = any(isinstance(node.operator, ExternalSource) for node in nodes)
-        self._wanted = self._least = _LEAST_GPU_STEPS if gpu and not fed else 1
+        calls = any(isinstance(n.operator, ExternalSource) and n.operator.puller for n in nodes)
+        self._wanted = self._least = _LEAST_GPU_STEPS if gpu and not calls else 1
         # The bytes that a group may have.
         self._limit = gpu.memory * _GPU_SHARE if gpu else _CPU_BYTES
         self._sample_bytes = sum(_known_bytes(value.spec) for value in program.plan.outputs)
@@ -67,7 +64,6 @@ class Pace:
         # Seconds to wait before a batch is begun.
         self.lag = 0.0
         self._since, self._delivered = time.monotonic(), 0
-        self._earlier_waits = self._starved = 0
 
     def computed(self, run: Run) -> None:
         if self._program.adapts:
@@ -86,19 +82,11 @@ class Pace:
             self._wanted = min(max(steps, self._wanted), 2 * steps)
             self.lag = _LAG if self._program.gpu and seconds >= _LONG_STEP else 0.0
             self._since, self._delivered = now, 0
-            self._note_starving(seconds)
             self._decide()
         if waited:
             self.lag = 0.0
             if self._waits < self._deepest:
                 self._decide()
-
-    def _note_starving(self, seconds: float) -> None:
-        waited, self._earlier_waits = self._waits > self._earlier_waits, self._waits
-        if self._program.gpu and self._starved < _STARVED_WINDOWS:
-            starved = waited and _STARVED_STEPS[0] < seconds < _STARVED_STEPS[1]
-            self._starved = self._starved + 1 if starved else 0
-            self._limit *= 2 if self._starved == _STARVED_WINDOWS else 1
 
     def _decide(self) -> None:
         room = self._limit / (self._sample_bytes * self._program.schedule.batch_size + 1)

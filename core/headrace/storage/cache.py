@@ -54,7 +54,8 @@ class BlockCache:
         paths = Paths(map(_name_of, distinct), str(self._folder))
         names = paths.starts[[distinct[block] for block in blocks]]
         folder, found = np.frombuffer(bytearray(paths.folder), np.uint8), np.empty_like(names)
-        read_ranges(folder, paths.names, names, starts, sizes, addresses, found, True)
+        ranges = tuple(np.ascontiguousarray(column) for column in (names, starts, sizes, addresses))
+        read_ranges(1, folder, paths.names, ranges, found, True)
         return found == [block.size for block in blocks]  # a power cut can leave less
 
     def fill(self, block: Block, fetch: Callable[[], bytes]) -> bytes:

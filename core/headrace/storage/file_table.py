@@ -25,7 +25,8 @@ _FILES_PER_THREAD = 48
 # One try to learn the sizes, one to read, and two more for files that are being replaced.
 _TRIES = 4
 
-Task: TypeAlias = Callable[[int, int], None]
+# Given how many threads its kernels may use, it does the things from a start to a stop.
+Task: TypeAlias = Callable[[int, int, int], None]
 
 
 class Ranges(NamedTuple):
@@ -37,10 +38,19 @@ class Ranges(NamedTuple):
     addresses: Table
 
 
+def _share(run: "Run", task: Task, count: int, per_task: int) -> None:
+    """`per_task` things are worth a thread."""
+    if run.program.gpu:  # the cores are idle then, and it is the GIL that is scarce
+        wanted = min(count // min(per_task, _FILES_PER_THREAD), MOST_THREADS)
+        run.workers.lend(lambda threads: task(threads, 0, count), wanted)
+    else:
+        run.workers.share(functools.partial(task, 1), run.workers.split(count, per_task))
+
+
 def share_bytes(run: "Run", task: Task, sizes: Table) -> None:
-    """Shares out the moving of things of these sizes, in parts that are worth a thread."""
+    """Shares out the moving of things of these sizes."""
     per_task = _BYTES_PER_TASK * len(sizes) // (int(sizes.sum()) + 1)
-    run.workers.share(task, run.workers.split(len(sizes), min(max(per_task, 1), _FILES_PER_TASK)))
+    _share(run, task, len(sizes), min(max(per_task, 1), _FILES_PER_TASK))
 
 
 def refuse_samples(bad: Any, why: Callable[[int], str], source: Callable[[int], str]) -> None:
@@ -109,11 +119,11 @@ class FileTable:
         files, starts, sizes, addresses = (np.ascontiguousarray(column) for column in ranges)
         names = paths.starts[files]
 
-        def read(a: int, b: int) -> None:
-            parts = names[a:b], starts[a:b], sizes[a:b], addresses[a:b], found[a:b]
-            read_ranges(self._folder, paths.names, *parts, False)
+        def read(threads: int, a: int, b: int) -> None:
+            own = names[a:b], starts[a:b], sizes[a:b], addresses[a:b]
+            read_ranges(threads, self._folder, paths.names, own, found[a:b], False)
             if then:
-                then(a, b)
+                then(threads, a, b)
 
         share_bytes(run, read, ranges.sizes)
         return found
@@ -149,12 +159,8 @@ class FileTable:
     ) -> None:
         folder, names, starts = self._folder, self.paths.names, self.paths.starts[indices]
 
-        def read(a: int, b: int, threads: int = 1) -> None:
+        def read(threads: int, a: int, b: int) -> None:
             target = batch.span.address, batch.offsets[a:b], found[a:b]
             read_files(threads, folder, names, starts[a:b], expected[a:b], *target)
 
-        if run.program.gpu:  # the cores are idle then, and it is the GIL that is scarce
-            wanted = min(run.size // _FILES_PER_THREAD, MOST_THREADS)
-            run.workers.lend(functools.partial(read, 0, run.size), wanted)
-        else:
-            run.workers.share(read, run.workers.split(run.size, _FILES_PER_TASK))
+        _share(run, read, run.size, _FILES_PER_TASK)

@@ -91,14 +91,22 @@ class PipelineDataset(IterableDataset[Any]):
         self._shared[_UNFINISHED] = False
 
     def _convert(self, outputs: Any) -> Any:
+        in_place = False
         if isinstance(outputs, sharing.Prepared):
             keys, tensors = outputs.keys, outputs.on_current_stream()
             self.real_samples = outputs.real_samples
+            in_place = not self._copy and self._wants(outputs.device_id)
         else:
             keys, batches = sharing.keys_and_batches(outputs)
             tensors, self.real_samples = [*map(sharing.to_tensor, batches)], batches[0].real_samples
-        placed = map(self._placed, tensors)
+        placed = tensors if in_place else map(self._placed, tensors)
         return tuple(placed) if keys is None else dict(zip(keys, placed, strict=True))
+
+    def _wants(self, device_id: int) -> bool:
+        if self._device is None or self._device.type != "cuda":
+            return self._device is None
+        index = self._device.index
+        return device_id == (torch.cuda.current_device() if index is None else index)
 
     def _placed(self, tensor: torch.Tensor) -> torch.Tensor:
         if self._device is None or (self._device.type == "cpu" and tensor.is_cpu):

@@ -60,11 +60,13 @@ class Prepared(NamedTuple):
     tensors: list[torch.Tensor]
     keys: list[Any] | None
     real_samples: int
+    device_id: int
 
     def on_current_stream(self) -> list[torch.Tensor]:
+        stream = torch.accelerator.current_stream(self.device_id)
         for tensor in self.tensors:
             if tensor.is_cuda:
-                tensor.record_stream(torch.cuda.current_stream(tensor.device))
+                tensor.record_stream(stream)
         return self.tensors
 
 
@@ -87,7 +89,7 @@ class Preparer:
                     tensors.append(from_dlpack(batch).to(device if self.uploads else "cpu"))
                 else:
                     tensors.append(_part(batch.owner.tensor, batch))
-        return Prepared(tensors, keys, batches[0].real_samples)
+        return Prepared(tensors, keys, batches[0].real_samples, device.index)
 
 
 def to_tensor(batch: TensorList) -> torch.Tensor:

@@ -57,9 +57,7 @@ class RandomWindow:
                 )
 
     def apply(self, run: Run, axes: Any) -> None:
-        draws = run.random(np.arange(0, run.size * self._draws + 1, self._draws)).reshape(
-            run.size, -1
-        )
+        draws = run.random(np.arange(run.size + 1) * self._draws).reshape(run.size, -1)
         geometry.crop_at_random(axes, draws, self._area, self._ratio, self._centred)
 
 

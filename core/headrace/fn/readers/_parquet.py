@@ -165,6 +165,7 @@ class _Rows:
         facts = np.empty((len(indices), edges[-1]), np.int64)
         size, rows = facts.strides[0], indices - self.first_rows[owners]
         copy_ranges(
+            1,
             np.array([group.address for group in groups])[places] + rows * size,
             np.full_like(rows, size),
             facts.ctypes.data + np.arange(len(rows)) * size,

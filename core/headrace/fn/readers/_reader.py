@@ -85,7 +85,11 @@ def gathered(
     batch = run.allocate(shapes, dtype, layout, output)
     sizes = np.diff(batch.offsets) * dtype.itemsize
     targets = batch.span.address + batch.offsets[:-1] * dtype.itemsize
-    share_bytes(run, lambda a, b: copy_ranges(addresses[a:b], sizes[a:b], targets[a:b]), sizes)
+
+    def copy(threads: int, a: int, b: int) -> None:
+        copy_ranges(threads, addresses[a:b], sizes[a:b], targets[a:b])
+
+    share_bytes(run, copy, sizes)
     return batch
 
 

@@ -96,9 +96,10 @@ class _Examples:
         data = run.scratch.empty(int(offsets[-1]), np.uint8)
         found = examples.Found.table(len(indices) * len(self._features)).reshape(len(indices), -1)
 
-        def parse(a: int, b: int) -> None:
+        def parse(threads: int, a: int, b: int) -> None:
             names = self._names, self._name_ends
-            examples.find_features(data, offsets[a : b + 1], *names, found[a:b], verdicts[a:b])
+            ends = offsets[a : b + 1]
+            examples.find_features(threads, data, ends, *names, found[a:b], verdicts[a:b])
 
         ranges = Ranges(files, self._starts[indices], sizes, data.ctypes.data + offsets[:-1])
         self._archives.read(run, ranges, parse)

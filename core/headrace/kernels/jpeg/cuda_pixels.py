@@ -44,8 +44,8 @@ _GREY = np.uint64(0x8080_8080_8080_8080)
 
 
 @gpu_function
-def _own_job(jobs: Array, count: int) -> int:
-    """The job that this thread block's share belongs to."""
+def _own_share(jobs: Array, count: int) -> tuple[int, int]:
+    """This thread block's job, and which of that job's shares it has."""
     low, high = i32(0), i32(count - 1)
     while low < high:
         middle = i32(low + high >> 1)
@@ -54,7 +54,8 @@ def _own_job(jobs: Array, count: int) -> int:
             high = middle
         else:
             low = i32(middle + 1)
-    return i32(low)
+    own: JpegJob = jobs[low]
+    return i32(low), i32(own.shares_end - 1 - cuda.blockIdx.x)
 
 
 @gpu_function
@@ -77,14 +78,11 @@ def transform_blocks(
 ) -> None:
     """Eight threads to a block. `sample_rows` is `coefficients` again, as 8-byte words."""
     tile = cuda.shared.array(_TILE_WORDS, np.int32)
-    index = _own_job(jobs, count)
+    index, share = _own_share(jobs, count)
     job: JpegJob = jobs[index]
     group, line = i32(cuda.threadIdx.x >> 3), i32(cuda.threadIdx.x & 7)
     column, row = u32(group * 8 * _PITCH + line), u32((group * 8 + line) * _PITCH)
-    blocks, start = (
-        i32(window_blocks(job)),
-        i32((job.shares_end - 1 - cuda.blockIdx.x) * SHARE_BLOCKS),
-    )
+    blocks, start = i32(window_blocks(job)), i32(share * SHARE_BLOCKS)
     luma_blocks = 1 << job.shift_x + job.shift_y
     z0, z1, z2 = i32(ZIGZAG_OF[line]), i32(ZIGZAG_OF[8 + line]), i32(ZIGZAG_OF[16 + line])
     z3, z4, z5 = i32(ZIGZAG_OF[24 + line]), i32(ZIGZAG_OF[32 + line]), i32(ZIGZAG_OF[40 + line])
@@ -210,11 +208,11 @@ def _convert_column(job: JpegJob, samples: Array, out: Array, x: int, strip: int
 
 def convert_colours(jobs: Array, count: int, samples: Array, out: Array) -> None:
     """A warp to a tile of 8 rows. `samples` is what `transform_blocks` wrote, as bytes."""
-    index = _own_job(jobs, count)
+    index, share = _own_share(jobs, count)
     job: JpegJob = jobs[index]
     across, first_strip = u32(divide_up(job.columns, WARP)), i32(job.top >> 3)
     tiles = i32(across * (divide_up(job.top + job.rows, 8) - first_strip))
-    tile = i32((job.shares_end - 1 - cuda.blockIdx.x) * _WARPS + warp_index())
+    tile = i32(share * _WARPS + warp_index())
     while tile < tiles:
         strip = i32(u32(tile) // across)
         column = i32((tile - strip * across) * WARP + lane_index())
