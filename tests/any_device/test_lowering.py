@@ -17,7 +17,7 @@ from headrace.fn.planned import Adjustment
 from headrace_torch import DataLoader
 from headrace_torch.lowering import colours
 from support.pictures import encode, photos, picture, pillow_pixels, write_classes
-from support.pipelines import apply
+from support.pipelines import apply, count_as_slow
 
 STATISTICS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
@@ -290,3 +290,13 @@ def test_what_is_not_exactly_understood_runs_as_python(tmp_path, kind, steps, op
     loader = DataLoader(dataset, 4)
     assert re.search(f"^Not lowered: .*{reason}", loader.explain())
     assert next(iter(loader))[1].tolist() == [0, 0, 1, 1]
+
+
+def test_a_slow_consumer_gets_the_same_batches(fast_device, tmp_path, monkeypatch):
+    count_as_slow(monkeypatch)
+    dataset = ImageFolder(write_classes(tmp_path, 3, 7), v2.PILToTensor())
+    for ours, theirs in zip(
+        lowered(dataset, fast_device, 2), data.DataLoader(dataset, 2), strict=True
+    ):
+        assert [tensor.is_cuda for tensor in ours] == [fast_device == "gpu"] * 2
+        torch.testing.assert_close([tensor.cpu() for tensor in ours], theirs, rtol=0, atol=0)

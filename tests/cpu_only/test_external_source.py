@@ -12,7 +12,8 @@ import pytest
 import torch
 
 from headrace import PipelineError, fn, types
-from support.pipelines import build, numbers, values
+from headrace.tensors import TensorListCPU
+from support.pipelines import assert_all_equal, build, numbers, samples, values
 
 # Worker processes cannot import this module under the name that pytest gives it.
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
@@ -180,6 +181,31 @@ def test_bad_data_is_refused_and_nothing_is_lost(data, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         pipe.feed_input("x", data)
     assert listed(pipe) == [[[1]]]
+
+
+@pytest.mark.parametrize("odd", [None, "strided", "big-endian"])
+def test_a_list_of_large_arrays_is_copied_whole(device, odd):
+    arrays = [np.arange(rows * 1000, dtype=np.int32).reshape(rows, -1) for rows in (900, 0, 1, 700)]
+    given = [array.copy() for array in arrays]
+    if odd:
+        given[3] = np.asfortranarray(given[3]) if odd == "strided" else given[3].astype(">i4")
+    pipe = build(lambda: fn.copy(fn.external_source(name="x"), device=device))
+    pipe.feed_input("x", given)
+    for array in given:
+        array[:] = 0
+    assert_all_equal(samples(pipe.run()[0]), arrays)
+
+
+def test_another_pipelines_batch_is_copied_and_checked():
+    batch = TensorListCPU([np.ones((2, 1), np.float32), np.ones((1, 3), np.float32)], "HW")
+    pipe = build(lambda: fn.external_source(name="x"))
+    pipe.feed_input("x", batch)
+    batch.at(0)[:] = 7
+    (found,) = pipe.run()
+    assert (found.layout(), found.shape()) == ("HW", [(2, 1), (1, 3)])
+    assert found.at(0).tolist() == [[1], [1]]
+    with pytest.raises(TypeError, match="float64"):
+        pipe.feed_input("x", TensorListCPU(np.ones((2, 1, 1))))
 
 
 def test_feeding_by_node_and_dalis_scheduling():

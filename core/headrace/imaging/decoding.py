@@ -61,14 +61,14 @@ def decode(run: Run, files: Batch, step: Decode, apply_steps: Callable[[Run, Vie
     unread = not_ours(jobs)
     if unread and step.is_plain:
         unread = pictures.take_plain_png(unread, step.channels, shapes)
+    on_gpu = run.gpu and np.count_nonzero(jobs["baseline"])
+    decoder = GpuDecoder(run, files.span) if on_gpu else None
     while True:  # each further round gives Pillow the files in which ours found damage
         run.node = run.stage.nodes[0]
         if unread:
             pictures.decode_whole(unread, shapes)
             jobs["baseline"][unread] = jobs["progressive"][unread] = 0
-        decoder = None
         if run.gpu:
-            decoder = GpuDecoder(run, files.span) if np.count_nonzero(jobs["baseline"]) else None
             run.workers.turn.take()
         view = View(shapes, step.dtype, "HWC")
         apply_steps(run, view)

@@ -7,7 +7,7 @@ import numpy as np
 
 from headrace.imaging.samplewise import rounding_range
 from headrace.imaging.view import Allocate, View
-from headrace.kernels import resample_cpu, resample_cuda
+from headrace.kernels import redraw_cpu, resample_cpu, resample_cuda
 from headrace.kernels.geometry import plan_reads
 from headrace.kernels.resample import TONE_FIELDS, ResampleJob, lay_out_jobs
 from headrace.kernels.simd import HALF
@@ -99,7 +99,7 @@ class Resampler:
         tables = jobs, view.axes, self._starts, self._weights, self._tone_table
         source = source.view(self._types[0])
         if view.filtered is None or not view.filters_across:
-            resample_cpu.redraw(*tables, source, out, view.filtered is not None)
+            redraw_cpu.redraw(*tables, source, out, view.filtered is not None)
             return
         widths = int(self.read_shapes[start:stop, 1].max()), self._widest
         channels = int(jobs["channels"].max())

@@ -25,7 +25,7 @@ from headrace.kernels.resample import (
     finish,
     write_taps,
 )
-from headrace.kernels.simd import load, on_stack, shuffler, splat, store, transpose
+from headrace.kernels.simd import load, on_stack, splat, store, transpose
 
 # A vector holds four channels of one pixel in each row of a band.
 _BAND, _GROUP = 8, 4
@@ -36,16 +36,9 @@ _TILE = 256
 _TILE_SIZE = _BAND * _TILE
 _FILL_LANES = 16
 
-# Rows that are not filtered along go this many values at a time: whole pixels of 1 to 4 channels.
-_RUN = 24
-_plane_0, _plane_1, _plane_2 = (shuffler(range(c, _RUN, 3)) for c in range(3))
-_mirror_1, _mirror_3, _mirror_4 = (
-    shuffler(np.arange(_RUN).reshape(-1, channels)[::-1].ravel().tolist()) for channels in (1, 3, 4)
-)
-
 
 @cpu_subroutine
-def _write_tap_table(axis: Axis, starts: Array, weights: Array) -> None:
+def write_tap_table(axis: Axis, starts: Array, weights: Array) -> None:
     for pixel in range(axis.length):
         write_taps(axis, pixel, starts, weights)
 
@@ -174,7 +167,7 @@ def _fill(out: Array, at: int, step: int, start: int, stop: int, fill: float) ->
 
 
 @cpu_subroutine
-def _pad(job: ResampleJob, down: Axis, across: Axis, tones: Array, out: Array) -> None:
+def pad(job: ResampleJob, down: Axis, across: Axis, tones: Array, out: Array) -> None:
     step, length = job.out_step_x, across.length
     valid = down.valid_stop - down.valid_start, across.valid_stop - across.valid_start
     whole = valid[0] == down.length and valid[1] == length and down.hole_stop <= down.hole_start
@@ -187,88 +180,6 @@ def _pad(job: ResampleJob, down: Axis, across: Axis, tones: Array, out: Array) -
             _fill(out, at, step, across.valid_stop if drawn else length, length, fill)
             if down.hole_start <= y < down.hole_stop:
                 _fill(out, at, step, across.hole_start, across.hole_stop, fill)
-
-
-@cpu_function
-def _read_at(axis: Axis, pixel: int) -> int:
-    """On an unfiltered axis, an output pixel's source, counted from read_start."""
-    return axis.source_start + axis.first + pixel * axis.direction - axis.read_start
-
-
-@cpu_kernel
-def redraw(
-    jobs: Array,
-    axes: Array,
-    starts: Array,
-    weights: Array,
-    tones: Array,
-    source: Array,
-    out: Array,
-    filters_down: bool,
-) -> None:
-    """Gives what `resample` would, where nothing is filtered across."""
-    scales, shifts = on_stack(_RUN, np.float32), on_stack(_RUN, np.float32)
-    for index in range(len(jobs)):
-        job: ResampleJob = jobs[index]
-        down: Axis = axes[2 * job.sample]
-        across: Axis = axes[2 * job.sample + 1]
-        if filters_down and (index == 0 or job.sample != jobs[index - 1].sample):
-            _write_tap_table(down, starts, weights)
-        channels, step_x, step_channel = i64(job.channels), job.out_step_x, job.out_step_channel
-        left, right, mirrored = across.valid_start, across.valid_stop, across.direction < 0
-        planar, pixels = channels == 3 and step_x == 1, _RUN // channels
-        wide = planar or (step_x == channels and (channels == 1 or step_channel == 1))
-        wide &= channels in (1, 3, 4) and right - left >= pixels
-        for pixel in range(pixels if wide else 0):
-            for channel in range(channels):
-                tone, lane = job.tones_at + channel * TONE_FIELDS, pixel * channels + channel
-                scales[lane], shifts[lane] = tones[tone + SCALE], tones[tone + SHIFT]
-        scale, shift = load(scales, 0, _RUN, np.float32), load(shifts, 0, _RUN, np.float32)
-        pitch, stride = job.source_pitch, across.direction * channels
-        for y in range(down.valid_start, down.valid_stop):
-            row, taps = _read_at(down, y), weights[:0]
-            if filters_down:
-                row, taps_at = starts[down.starts_at + y], down.weights_at + y * down.taps
-                taps = weights[taps_at : taps_at + down.taps]
-            top = job.source_at + row * pitch + _read_at(across, 0) * channels
-            row_at = job.out_at + y * job.out_step_y
-            for start in range(left, right if wide else left, max(pixels, 1)):
-                x = min(start, right - pixels)
-                at, to = top + (x + (pixels - 1) * mirrored) * stride, row_at + x * step_x
-                values = load(source, at, _RUN, np.float32)
-                if filters_down:
-                    values = values * taps[0]
-                    for tap in range(1, len(taps)):
-                        values = (
-                            values + load(source, at + tap * pitch, _RUN, np.float32) * taps[tap]
-                        )
-                if mirrored and channels == 3:
-                    values = _mirror_3(values, values)
-                elif mirrored:
-                    values = (
-                        _mirror_1(values, values) if channels == 1 else _mirror_4(values, values)
-                    )
-                values = finish(job, values, scale, shift)
-                if planar:
-                    store(out, to, _plane_0(values, values))
-                    store(out, to + step_channel, _plane_1(values, values))
-                    store(out, to + 2 * step_channel, _plane_2(values, values))
-                else:
-                    store(out, to, values)
-            for channel in range(0 if wide else channels):
-                tone, to = job.tones_at + channel * TONE_FIELDS, row_at + channel * step_channel
-                factor, term = tones[tone + SCALE], tones[tone + SHIFT]
-                for x in range(left, right):
-                    at = top + x * stride + channel
-                    value = load(source, at, 1, np.float32)
-                    if filters_down:
-                        value = value * taps[0]
-                        for tap in range(1, len(taps)):
-                            value = (
-                                value + load(source, at + tap * pitch, 1, np.float32) * taps[tap]
-                            )
-                    store(out, to + x * step_x, finish(job, value, factor, term))
-        _pad(job, down, across, tones, out)
 
 
 @cpu_kernel
@@ -289,11 +200,11 @@ def resample(
         down: Axis = axes[2 * job.sample]
         across: Axis = axes[2 * job.sample + 1]
         if index == 0 or job.sample != jobs[index - 1].sample:
-            _write_tap_table(down, starts, weights)
-            _write_tap_table(across, starts, weights)
+            write_tap_table(down, starts, weights)
+            write_tap_table(across, starts, weights)
         size = across.read_length * job.channels
         for y in range(down.valid_start, down.valid_stop, _BAND):
             _blend_band(job, down, starts, weights, source, size, y, band)
             _filter_band(job, across, starts, weights, tones, band, filtered)
             _write_band(job, i64(across.length), filtered, out, y, down.valid_stop - y)
-        _pad(job, down, across, tones, out)
+        pad(job, down, across, tones, out)

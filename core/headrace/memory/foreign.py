@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from headrace.kernels.files import copy_ranges
 from headrace.memory import gpu as cuda
 from headrace.memory.batch import Batch, Table, new_batch, same_shapes
 from headrace.memory.gpu import Gpu
@@ -19,6 +20,7 @@ from headrace.types import to_numpy_type
 DL_CPU, DL_CUDA, _DL_PINNED, _DL_MANAGED = 1, 2, 3, 13
 # Where the device lies in the structure behind each kind of capsule.
 _DEVICE_OFFSETS = {b"dltensor": 8, b"dltensor_versioned": 40}
+_BYTES_PER_THREAD, _MOST_THREADS = 2 << 20, 6
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -150,6 +152,9 @@ def view_batch(data: Any, stream: Any = None) -> Foreign | list[Foreign]:
         if whole.array.ndim == 0:
             raise ValueError("a batch needs a first axis for its samples, but this is a scalar")
         return whole
+    alike = {*map(type, data)} == {np.ndarray} and len({(a.dtype, a.ndim) for a in data}) == 1
+    if alike and view(data[0]).array is data[0]:  # what holds for one then holds for all
+        return [Foreign(array, HOST) for array in data]
     samples = [view(sample, stream) for sample in data]
     if not samples:
         raise ValueError("a batch needs at least one sample")
@@ -200,7 +205,7 @@ def copied_batch(
     for producer in {part.order for part in parts if part.order.gpu}:
         order.wait(producer)
     if order.gpu is None or not (parts[0].order.gpu or batch.span.gpu):
-        _pack(np, arrays, batch.flat())
+        _pack_on_host(arrays, batch)
         return batch
     with Scratchpad(order) as scratch, order.gpu.on_stream(order.stream):
         on_device = parts[0].order.gpu is not None
@@ -225,6 +230,17 @@ def lease_for(pool: Pool, order: AccessOrder) -> Callable[[int], Span]:
 
 def pooled_copy(data: Foreign | Sequence[Foreign], pool: Pool, order: AccessOrder) -> Batch:
     return copied_batch(data, functools.partial(new_batch, lease_for(pool, order)), order)
+
+
+def _pack_on_host(arrays: Sequence[Any], batch: Batch) -> None:
+    """NumPy would give up the GIL for each array. Where memory is pinned, cores are idle."""
+    threads = min(batch.span.nbytes // _BYTES_PER_THREAD, _MOST_THREADS, len(arrays))
+    if threads < 2 or not all(a.flags.c_contiguous and a.dtype == batch.dtype for a in arrays):
+        _pack(np, arrays, batch.flat())
+        return
+    sources = np.array([array.ctypes.data for array in arrays])
+    ends, pinned = batch.offsets * batch.dtype.itemsize, isinstance(batch.span.lease, StreamLease)
+    copy_ranges(threads if pinned else 1, sources, np.diff(ends), batch.span.address + ends[:-1])
 
 
 def _pack(xp: Any, arrays: Sequence[Any], flat: Any) -> None:
