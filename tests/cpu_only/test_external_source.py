@@ -185,7 +185,7 @@ def test_bad_data_is_refused_and_nothing_is_lost(data, options, message):
 
 @pytest.mark.parametrize("odd", [None, "strided", "big-endian"])
 def test_a_list_of_large_arrays_is_copied_whole(device, odd):
-    arrays = [np.arange(rows * 1000, dtype=np.int32).reshape(rows, -1) for rows in (900, 0, 1, 700)]
+    arrays = [np.arange(rows * 1000, dtype=np.int32).reshape(-1, 1000) for rows in (900, 0, 1, 700)]
     given = [array.copy() for array in arrays]
     if odd:
         given[3] = np.asfortranarray(given[3]) if odd == "strided" else given[3].astype(">i4")
