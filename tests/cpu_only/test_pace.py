@@ -36,3 +36,11 @@ def test_memory_is_spent_only_where_it_buys_speed(
         found.computed(SimpleNamespace(values={0: batch}, step=SimpleNamespace(size=1)))
         found.delivered(waits)
     assert (found.steps, found.depth) == (steps, depth)
+
+
+def test_batches_of_unknown_size_start_with_one(model_gpu):
+    pipe = build(lambda: fn.readers.arrays([np.zeros(size) for size in range(99)]).gpu())
+    found = pipe._driver._executor.pace
+    assert (found.steps, found.depth) == (1, 1)
+    next(iter(pipe))
+    assert (found.steps, found.depth) == (2, 2)

@@ -59,7 +59,7 @@ class Pace:
         self._wanted = self._least = _LEAST_GPU_STEPS if gpu and not calls else 1
         # The bytes that a group may have.
         self._limit = gpu.memory * _GPU_SHARE if gpu else _CPU_BYTES
-        self._sample_bytes = sum(_known_bytes(value.spec) for value in program.plan.outputs)
+        self._sample_bytes: float = sum(_known_bytes(value.spec) for value in program.plan.outputs)
         self._decide()
         # Seconds to wait before a batch is begun.
         self.lag = 0.0
@@ -95,4 +95,6 @@ class Pace:
         if self._program.gpu and self._program.adapts:
             spared = _SHORT_BY if steps > room / 4 else 0
             depth = min(_FIRST_GPU_DEPTH - (steps > 1) + self._waits, depth - spared)
+            # Until a first batch tells its size, more would only leave blocks too small for pairs.
+            depth = 1 if room == 0 and self._allowed and self._least > 1 else depth
         self.steps, self.depth = steps, depth
