@@ -298,6 +298,7 @@ def test_files_for_a_gpu_are_read_on_several_threads(device, tmp_path):
         pipe.peek()
 
 
+@pytest.mark.parametrize("device", ["gpu"], indirect=True)
 @pytest.mark.parametrize("kind", ["tfrecord", "tar"])
 def test_archives_for_a_gpu_are_read_on_several_threads(device, tmp_path, monkeypatch, kind):
     monkeypatch.setattr(indexes, "cache_folder", lambda: tmp_path)

@@ -129,7 +129,8 @@ def test_delivered_batches_are_the_users(root):
 
 
 def test_small_batches_computed_as_one_equal_the_local_ones(monkeypatch):
-    monkeypatch.setattr(headrace.runtime.pace.Pace, "steps", 4)
+    always_four = property(lambda _: 4, lambda *_: None)
+    monkeypatch.setattr(headrace.runtime.pace.Pace, "steps", always_four, raising=False)
     assert_same_on_ray(lambda: (numbers(50, random_shuffle=True), fn.random.uniform(shape=[3])))
 
 
