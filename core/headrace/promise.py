@@ -1,4 +1,4 @@
-"""A value that another thread will supply, at a tenth of the cost of the standard `Future`."""
+"""A value that another thread will supply, with far less Python than the standard `Future`."""
 
 import _thread
 from concurrent.futures import CancelledError

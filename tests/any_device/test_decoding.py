@@ -160,6 +160,17 @@ def test_windows_of_other_formats_equal_pillow(device, tmp_path, by_pillow, outp
     assert set(by_pillow) == set(files[len(ours) :])
 
 
+@pytest.mark.parametrize("start", [[-9, -9], [2, 40], [40, 2]])
+def test_a_window_beside_a_picture_is_all_padding(device, tmp_path, start):
+    paths = write_files(tmp_path, [encode(picture(9, 9), kind) for kind in ("PNG", "BMP")])
+
+    def cut(images):
+        padded = {"out_of_bounds_policy": "pad", "fill_values": 7}
+        return fn.slice(images, start=start, shape=[4, 5], axes=[0, 1], **padded)
+
+    assert_all_equal(decoded(paths, device, cut), [np.full((4, 5, 3), 7, np.uint8)] * 2)
+
+
 def test_webp_equals_pillow_whichever_way_it_takes(fast_device, tmp_path):
     pixels, frame = picture(33, 47), Image.fromarray(picture(33, 47, 1))
     clear = np.dstack([pixels, pixels[..., 0] // 128 * 200])

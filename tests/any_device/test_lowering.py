@@ -17,7 +17,7 @@ from headrace.fn.planned import Adjustment
 from headrace_torch import DataLoader
 from headrace_torch.lowering import colours
 from support.pictures import encode, photos, picture, pillow_pixels, write_classes
-from support.pipelines import apply, count_as_slow
+from support.pipelines import apply, build, count_as_slow, samples
 
 STATISTICS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
@@ -300,3 +300,19 @@ def test_a_slow_consumer_gets_the_same_batches(fast_device, tmp_path, monkeypatc
     ):
         assert [tensor.is_cuda for tensor in ours] == [fast_device == "gpu"] * 2
         torch.testing.assert_close([tensor.cpu() for tensor in ours], theirs, rtol=0, atol=0)
+
+
+def test_rows_are_looked_up_by_index(device):
+    def look_up(rows, indices):
+        def graph():
+            return fn.planned.look_up(rows, fn.readers.arrays(indices), device=device)
+
+        return [row.tolist() for row in samples(build(graph, len(indices)).peek()[0])]
+
+    assert look_up([[1, 2], [3, 4]], [1, 0, 1]) == [[3, 4], [1, 2], [3, 4]]
+    with pytest.raises(PipelineError, match="index must be from 0 to 1, not 2"):
+        look_up([5, 6], [0, 2])
+    with pytest.raises(ValueError, match="at least one row"):
+        look_up([], [0])
+    with pytest.raises(TypeError):
+        look_up(["cat"], [0])

@@ -13,17 +13,19 @@ SAMPLE_BYTES = 3 * 224 * 224 * 4
 
 
 @pytest.mark.parametrize(
-    ("seconds", "waits", "steps", "depth"),
+    ("seconds", "waits", "passing", "steps", "depth"),
     [
-        (0.022, False, 2, 2),
-        (0.003, False, 2, 2),
-        (0.002, True, 2, 3),
-        (0.1, True, 2, 3),
+        (0.022, False, 0, 2, 2),
+        (0.003, False, 0, 2, 2),
+        (0.002, True, 0, 2, 3),
+        (0.1, True, 0, 2, 3),
+        (0.002, True, 1, 2, 3),
+        (0.002, True, 3, 1, 3),
     ],
-    ids=["trainer", "quick model", "no model", "slow decoding"],
+    ids=["trainer", "quick model", "no model", "slow decoding", "two stages", "four stages"],
 )
 def test_memory_is_spent_only_where_it_buys_speed(
-    model_gpu, monkeypatch, seconds, waits, steps, depth
+    model_gpu, monkeypatch, seconds, waits, passing, steps, depth
 ):
     model_gpu.memory, clock = 85 * 10**9, SimpleNamespace(now=0.0)
     monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: clock.now))
@@ -31,9 +33,10 @@ def test_memory_is_spent_only_where_it_buys_speed(
     found = pipe._driver._executor.pace
     assert (found.steps, found.depth) == (2, 2)
     batch = SimpleNamespace(span=SimpleNamespace(nbytes=SAMPLE_BYTES))
+    values = dict.fromkeys([*pipe._defined.nodes, *range(passing)], batch)
     for _ in range(200):
         clock.now += seconds
-        found.computed(SimpleNamespace(values={0: batch}, step=SimpleNamespace(size=1)))
+        found.computed(SimpleNamespace(values=values, step=SimpleNamespace(size=1)))
         found.delivered(waits)
     assert (found.steps, found.depth) == (steps, depth)
 

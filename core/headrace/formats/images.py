@@ -47,12 +47,6 @@ def keep_freed_memory() -> None:
     np.empty(_KEPT_BYTES, np.uint8)
 
 
-@functools.cache
-def _formats(known: int) -> list[str]:
-    """EPS is left out: Pillow would hand the file to Ghostscript."""
-    return [name for name in Image.ID[:known] if name != "EPS"]
-
-
 def decode_image(
     encoded: bytes,
     output_type: DALIImageType,
@@ -68,8 +62,10 @@ def decode_image(
     if as_stored and (pixels := decode_webp(encoded, max_pixels())) is not None:
         return pixels[..., ::-1] if output_type == BGR else pixels
     Image.init()
+    # EPS is left out: Pillow would hand the file to Ghostscript.
+    formats = [name for name in Image.ID if name != "EPS"]
     try:
-        image = Image.open(io.BytesIO(encoded), formats=_formats(len(Image.ID)))
+        image = Image.open(io.BytesIO(encoded), formats=formats)
     except Image.DecompressionBombError as error:
         size = str(error).partition(",")[0].lower()
         raise ValueError(f"{size}; PIL.Image.MAX_IMAGE_PIXELS sets half the limit") from None

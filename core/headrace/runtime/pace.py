@@ -17,6 +17,8 @@ _MOST_STEPS = 32
 _LEAST_GPU_STEPS = 2
 # A limit on all stages' outputs: bytes on the CPU, and a share of a GPU's memory.
 _CPU_BYTES, _GPU_SHARE = 16 << 20, 0.005
+# On a GPU only the delivered ones must keep to that. All may have so many times as much.
+_PASSING = 2
 # The consumer's pace is judged over this many groups.
 _WINDOW = 8
 # GPU memory is dear, so there a pipeline starts with so many batches in flight, and adds a group at
@@ -68,6 +70,9 @@ class Pace:
     def computed(self, run: Run) -> None:
         if self._program.adapts:
             nbytes = sum([batch.span.nbytes for batch in run.values.values()])
+            if self._program.gpu:
+                outputs = self._program.plan.outputs
+                nbytes = max(nbytes // _PASSING, sum([run.values[v].span.nbytes for v in outputs]))
             self._sample_bytes = nbytes / run.step.size
             self._decide()
 

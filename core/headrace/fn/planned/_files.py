@@ -40,11 +40,14 @@ class _LookUp(Operator):
         return run.from_host(self.rows[self.index.values(run)[:, 0].astype(np.int64)])
 
 
-def look_up(rows: np.ndarray[Any, Any], index: DataNode, /, **options: Any) -> DataNode:
+def look_up(rows: Any, index: DataNode, /, **options: Any) -> DataNode:
     """`rows[index]`, such as the label of a file."""
     with Call("planned.look_up", options) as call:
-        operator = _LookUp(rows, Argument("index", index, 1, 0, len(rows) - 1))
-        return call.add(operator, [], [Spec(rows.dtype, rows.shape[1:], "")])[0]
+        rows = np.asarray(rows)
+        if not (rows.ndim and len(rows)):
+            raise ValueError(f"rows needs at least one row, but has the shape {rows.shape}")
+        spec = Spec(types.to_numpy_type(rows.dtype), rows.shape[1:], "")
+        return call.add(_LookUp(rows, Argument("index", index, 1, 0, len(rows) - 1)), [], [spec])[0]
 
 
 def read(table: FileTable, index: DataNode, /, **options: Any) -> DataNode:
