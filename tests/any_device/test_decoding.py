@@ -147,6 +147,7 @@ def test_other_formats_join_the_same_batch(device, tmp_path, by_pillow, monkeypa
 def test_windows_of_other_formats_equal_pillow(device, tmp_path, by_pillow, output):
     ours = [("PNG", mode) for mode in ["L", "LA", "P", "RGB", "RGBA"]]
     others = [("JPEG", "CMYK"), ("BMP", "L"), ("BMP", "P"), ("WEBP", "RGBA"), ("TIFF", "RGB")]
+    others += [("BMP", "RGB"), ("BMP", "RGBA"), ("BMP", "1"), ("PPM", "RGB"), ("PPM", "L")]
     files = [encode(picture(30, 41, seed), *kind) for seed, kind in enumerate(ours + others)]
     paths, order = write_files(tmp_path, files), slice(None, None, -1 if output == types.BGR else 1)
     for rows, columns in (slice(7, 20), slice(9, 30)), (slice(29, 30), slice(36, 41)):
@@ -169,6 +170,15 @@ def test_a_window_beside_a_picture_is_all_padding(device, tmp_path, start):
         return fn.slice(images, start=start, shape=[4, 5], axes=[0, 1], **padded)
 
     assert_all_equal(decoded(paths, device, cut), [np.full((4, 5, 3), 7, np.uint8)] * 2)
+
+
+def test_uncompressed_files_are_read_in_either_direction_and_never_past_their_end(tmp_path):
+    upwards = encode(picture(5, 7), "BMP")
+    downwards = upwards[:22] + (-5).to_bytes(4, "little", signed=True) + upwards[26:]
+    paths = write_files(tmp_path, [upwards, downwards, upwards[:-9]])
+    assert_all_equal(decoded(paths[:2], "cpu"), [picture(5, 7), picture(5, 7)[::-1]])
+    with pytest.raises(PipelineError, match="truncated"):
+        decoded(paths[2:], "cpu")
 
 
 def test_webp_equals_pillow_whichever_way_it_takes(fast_device, tmp_path):

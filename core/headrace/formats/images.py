@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from headrace.formats.webp import decode_webp
 from headrace.kernels.packing import inks_to_light
@@ -29,6 +29,8 @@ _YCBCR_ZERO = np.array([16, 128, 128])
 _PREVIEW_BYTES = 16
 # Pillow keeps these in four bytes to a pixel.
 _PADDED_MODES = ("RGB", "RGBA", "CMYK")
+# Of uncompressed pixels: the bytes of each, where red is, and the step from there to green.
+_RAW_LAYOUTS = {"L": (1, 0, 0), "RGB": (3, 0, 1), "BGR": (3, 2, -1), "BGRX": (4, 2, -1)}
 # More than Pillow allocates at once.
 _KEPT_BYTES = 17 << 20
 
@@ -76,6 +78,8 @@ def decode_image(
             raise ValueError("the JPEG header is truncated, damaged or unsupported") from None
         raise ValueError(f"not an image: it starts with {encoded[:_PREVIEW_BYTES]!r}") from None
     with image:
+        if as_stored and (pixels := _uncompressed(image, encoded)) is not None:
+            return pixels[..., ::-1] if output_type == BGR else pixels
         image.decodermaxblock = sys.maxsize  # each block would take the GIL again
         if adjust_orientation is None:
             return _as_array(image, "RGB")
@@ -94,6 +98,22 @@ def decode_image(
     if pixels.dtype == dtype and white == top:
         return pixels
     return np.clip(np.floor(pixels * (top / white) + 0.5), 0, top).astype(dtype)
+
+
+def _uncompressed(image: ImageFile.ImageFile, encoded: bytes) -> np.ndarray[Any, Any] | None:
+    """RGB pixels where they lie in a plain BMP or PNM file. Pillow would copy with the GIL held."""
+    if image.format not in ("BMP", "PPM") or image.tile[0].codec_name != "raw":
+        return None
+    _, _, start, settings = image.tile[0]
+    layout, pitch, direction = settings if isinstance(settings, tuple) else (settings, 0, 1)
+    if layout not in _RAW_LAYOUTS or image.mode not in ("L", "RGB"):
+        return None
+    (size, red, step), (width, height) = _RAW_LAYOUTS[layout], image.size
+    pitch = pitch or size * width
+    if pitch < size * width or start + height * pitch > len(encoded):
+        return None
+    first = start + red + (height - 1) * pitch * (direction < 0)
+    return np.ndarray((height, width, 3), np.uint8, encoded, first, (direction * pitch, size, step))
 
 
 def _oriented(image: Image.Image, adjust: bool) -> Image.Image:

@@ -12,8 +12,9 @@ from headrace.kernels.simd import intrinsic, load, shuffler, store
 TOP, LEFT, ROWS, COLUMNS, TARGET = range(5)
 
 _STRIP = 8
-_PADDED_STRIP = 4 * _STRIP
+_PACKED_STRIP, _PADDED_STRIP = 3 * _STRIP, 4 * _STRIP
 _drop_fourth_bytes = shuffler([lane for lane in range(_PADDED_STRIP) if lane % 4 < 3])
+_swap_ends = shuffler([lane + 2 - 2 * (lane % 3) for lane in range(_PACKED_STRIP)])
 
 
 @intrinsic
@@ -44,7 +45,7 @@ def _pack_row(
 
 @cpu_subroutine
 def pack(corner: int, steps: tuple[int, ...], shape: tuple[int, ...], target: int) -> None:
-    """Copies HWC bytes from one address to another. Only the channels may run backwards."""
+    """Copies HWC bytes from one address to another. Rows and channels may run backwards."""
     (down, across, step), (rows, columns, channels) = steps, shape
     corner, pitch = corner + min(step, 0) * (channels - 1), columns * channels
     for row in range(rows):
@@ -53,11 +54,15 @@ def pack(corner: int, steps: tuple[int, ...], shape: tuple[int, ...], target: in
         # Constants, so that the usual cases have vectorised loops.
         if across == channels and (step == 1 or channels == 1):
             _pack_row(source, pitch, 1, 1, 1, out)
-        elif (across, channels, step) == (4, 3, 1) and columns >= _STRIP:
+        elif channels == 3 and (across, step) in ((4, 1), (3, -1)) and columns >= _STRIP:
             for start in range(0, columns, _STRIP):
                 at = min(start, columns - _STRIP)  # the last strip overlaps the one before
-                strip = load(source, 4 * at, _PADDED_STRIP, np.uint8)
-                store(out, 3 * at, _drop_fourth_bytes(strip, strip))
+                if across == 4:
+                    padded = load(source, 4 * at, _PADDED_STRIP, np.uint8)
+                    store(out, 3 * at, _drop_fourth_bytes(padded, padded))
+                else:
+                    backwards = load(source, 3 * at, _PACKED_STRIP, np.uint8)
+                    store(out, 3 * at, _swap_ends(backwards, backwards))
         elif (across, channels, step) == (1, 3, 0):
             _pack_row(source, columns, 1, 3, 0, out)
         else:
