@@ -39,8 +39,8 @@ class Executor:
         self._recorder = recorder
         self.program, self.process = program, os.getpid()
         in_order = any(stage.operator.sequential for stage in program.plan.stages)
-        self._lanes = Threads(1 if in_order else depth, "headrace-lane")
-        self._workers = Workers(threads)
+        lanes = 1 if in_order else depth
+        self._lanes, self._workers = Threads(lanes, "headrace-lane"), Workers(threads, lanes)
         self._lane = threading.local()
         self._streams: list[int] = []
         self.pace = Pace(program, depth)

@@ -14,6 +14,9 @@ Task: TypeAlias = Callable[[int, int], None]
 
 # Below this many bytes to a sample, more than a few threads only fight over the GIL.
 _WORTH_THE_GIL, _FEW_THREADS = 32 << 10, 2
+# From so many threads on, one is left to a second lane. Its batch is then read and planned by the
+# time that the others come to it.
+_MANY_THREADS = 8
 
 
 def is_worth_the_gil(samples: int, nbytes: int) -> bool:
@@ -77,8 +80,9 @@ class Ledger(threading.local):
 class Workers:
     """At most `count` tasks run at once, whichever batches they belong to."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, lanes: int = 1) -> None:
         self.count, self.ledger = count, Ledger()
+        self._most_helpers = count - (2 if lanes > 1 and count >= _MANY_THREADS else 1)
         self.turn = Turn(self.ledger)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._permits: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -94,10 +98,10 @@ class Workers:
         if len(bounds) < 2:
             return
         began = time.perf_counter()
-        job, helpers = _Job(task, bounds), min(len(bounds) - 1, self.count) - 1
+        job, helpers = _Job(task, bounds), min(len(bounds) - 2, self._most_helpers)
         with self._changing:
             helpers = 0 if self._closed else helpers
-            while helpers and len(self._threads) < self.count - 1:
+            while helpers and len(self._threads) < self._most_helpers:
                 thread = threading.Thread(target=self._serve, name="headrace-worker", daemon=True)
                 thread.start()
                 self._threads.append(thread)
