@@ -3,9 +3,9 @@
 from headrace.memory.batch import Table, offsets_of
 from headrace.runtime.run import Run
 
-# On the CPU a group is one thread's task, and its pixels should stay in the cache. Below the least
-# size, handing it over costs more than it gains.
-_CPU_LEAST, _CPU_MOST = 256 << 10, 4 << 20
+# On the CPU a group is one thread's task, and its pixels should stay in the cache. But each task
+# holds the GIL for a while, so the more threads there are, the longer it must be.
+_CPU_LEAST_PER_THREAD, _CPU_MOST = 128 << 10, 4 << 20
 _TASKS_PER_THREAD = 2
 # On the GPU groups take turns with one set of working memory, a few times this size.
 _GPU_MOST = 256 << 20
@@ -19,7 +19,7 @@ def group_bounds(run: Run, nbytes: Table) -> list[int]:
         budget = total // (total // _GPU_MOST + 1) + 1
     else:
         even = -(-total // (_TASKS_PER_THREAD * run.workers.count))
-        budget = min(max(even, _CPU_LEAST), _CPU_MOST)
+        budget = max(min(even, _CPU_MOST), _CPU_LEAST_PER_THREAD * run.workers.count)
     return bounds_within(ends, budget)
 
 

@@ -12,11 +12,14 @@ from headrace.runtime import hardware
 from headrace.runtime.dataset import Dataset
 from headrace.runtime.order import Schedule
 from headrace.runtime.run import Program
+from headrace.runtime.workers import MANY_THREADS
 
 # One batch leaves most of a GPU idle while its slowest image finishes, so several must overlap.
 _GPU_DEPTH = 6
 # Further batches, which only wait for the network.
 _REMOTE_DEPTH = 4
+# With no more samples than this to a thread, many threads need a third batch to keep them busy.
+_FEW_SAMPLES = 4
 
 
 class Offloader(Protocol):
@@ -59,6 +62,6 @@ def default_depth(program: Program, threads: int, processes: int) -> int:
     """Enough batches in flight to keep every thread and worker process busy."""
     for_threads = min(-(-2 * threads // program.schedule.batch_size), threads) + 1
     remote = any(isinstance(r, Dataset) and r.remote for r in program.resources.values())
-    return (
-        max(_GPU_DEPTH if program.gpu else 2, for_threads, processes + 1) + _REMOTE_DEPTH * remote
-    )
+    few_tasks = threads >= MANY_THREADS and program.schedule.batch_size <= _FEW_SAMPLES * threads
+    least = _GPU_DEPTH if program.gpu else 2 + few_tasks
+    return max(least, for_threads, processes + 1) + _REMOTE_DEPTH * remote

@@ -16,7 +16,7 @@ Task: TypeAlias = Callable[[int, int], None]
 _WORTH_THE_GIL, _FEW_THREADS = 32 << 10, 2
 # From so many threads on, one is left to a second lane. Its batch is then read and planned by the
 # time that the others come to it.
-_MANY_THREADS = 8
+MANY_THREADS = 8
 
 
 def is_worth_the_gil(samples: int, nbytes: int) -> bool:
@@ -82,7 +82,7 @@ class Workers:
 
     def __init__(self, count: int, lanes: int = 1) -> None:
         self.count, self.ledger = count, Ledger()
-        self._most_helpers = count - (2 if lanes > 1 and count >= _MANY_THREADS else 1)
+        self._most_helpers = count - (2 if lanes > 1 and count >= MANY_THREADS else 1)
         self.turn = Turn(self.ledger)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._permits: queue.SimpleQueue[None] = queue.SimpleQueue()
