@@ -90,7 +90,7 @@ class Workers:
             self._permits.put(None)
         self._threads: list[threading.Thread] = []
         self._crowded = threading.Lock()
-        self._changing, self._closed = threading.Lock(), False
+        self._starting, self._closed = threading.Lock(), False
 
     def share(self, task: Task, bounds: Sequence[int]) -> None:
         """Calls `task(start, stop)` between each two bounds. The first error in order is raised."""
@@ -99,7 +99,7 @@ class Workers:
             return
         began = time.perf_counter()
         job, helpers = _Job(task, bounds), min(len(bounds) - 2, self._most_helpers)
-        with self._changing:
+        with self._starting:
             helpers = 0 if self._closed else helpers
             while helpers and len(self._threads) < self._most_helpers:
                 thread = threading.Thread(target=self._serve, name="headrace-worker", daemon=True)
@@ -151,11 +151,12 @@ class Workers:
         return [samples * part // parts for part in range(parts + 1)]
 
     def close(self, block: bool) -> None:
-        """Batches under way go on, on their own lanes."""
-        with self._changing:
-            self._closed = True
-        for _ in self._threads:
-            self._jobs.put(None)
+        """Batches under way go on, on their own lanes.
+
+        It takes no lock, since the collector may call it on any thread, at any point.
+        """
+        self._closed = True
+        self._jobs.put(None)
         if block:
             join_all(self._threads)
 
@@ -163,6 +164,7 @@ class Workers:
         while job := self._jobs.get():
             if job.task:
                 self._work_on(job)
+        self._jobs.put(None)
 
     def _work_on(self, job: _Job) -> None:
         self._permits.get()
