@@ -111,7 +111,7 @@ class SourceWindows:
         run, size, files = self._run, self._dtype.itemsize, self._files.flat()
         starts, jobs = offsets_of(self._sizes[samples]), self._jobs[samples]
         staged = run.scratch.allocate(MemoryKind.PINNED, int(starts[-1]) * size)
-        flat, reports, damaged = staged.array(), np.zeros(len(samples), np.uint8), list[int]()
+        flat, reports = staged.array(), np.zeros(len(samples), np.uint8)
         jobs["out_at"] += starts[:-1] - self._starts[samples]
 
         def fill(start: int, stop: int) -> None:
@@ -119,7 +119,8 @@ class SourceWindows:
             with Scratchpad() as scratch:
                 decode_progressive(jobs[own], files, scratch, flat, reports[own])
             if self._pictures:
-                damaged.extend(self._fill_pictures(samples[own], staged, starts[own]).tolist())
+                damaged = self._fill_pictures(samples[own], staged, starts[own])
+                reports[np.searchsorted(samples, damaged)] = DAMAGED
 
         if jobs["progressive"].any():
             run.workers.share(fill, run.workers.split(len(samples)))
@@ -129,8 +130,8 @@ class SourceWindows:
         leads = np.flatnonzero((np.diff(samples, prepend=-2) > 1) | np.isin(samples, self._bounds))
         edges = itertools.pairwise((starts[[*leads, -1]] * size).tolist())
         stretches = [staged.part(start, stop - start) for start, stop in edges]
-        damaged += samples[reports == DAMAGED].tolist()
-        return sorted(damaged), dict(zip(samples[leads].tolist(), stretches, strict=True))
+        damaged = samples[reports == DAMAGED].tolist()
+        return damaged, dict(zip(samples[leads].tolist(), stretches, strict=True))
 
     def _fill_pictures(self, samples: Table, memory: Span, starts: Table) -> Table:
         """Returns which are damaged."""

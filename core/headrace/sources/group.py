@@ -75,7 +75,7 @@ class Sources:
         return min([math.inf] + [source.batches_ready() for source in self._sources.values()])
 
     def at_hand(self, step: Step) -> bool:
-        return False not in [source.at_hand(step) for source in self._sources.values()]
+        return all(source.at_hand(step) for source in self._sources.values())
 
     def start(self, step: Step) -> None:
         for source in self._sources.values():

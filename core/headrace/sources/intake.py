@@ -32,7 +32,6 @@ class Intake:
     ) -> None:
         self._spec, self._kind, self._gpu = spec, kind, gpu
         self._batch_size, self._share, self._stream = batch_size, share, stream
-        self._copies_on_host = not share and kind is not MemoryKind.DEVICE
         self._lock = threading.Lock()
 
     def snapshot(self, sample: Any) -> Any:
@@ -50,9 +49,10 @@ class Intake:
     def take(self, data: Any, layout: str | None = None, stream: Any = None) -> Batch:
         if layout is None and self._spec.layout is None and hasattr(data, "is_dense_tensor"):
             layout = data.layout()
-        parts = None
-        if isinstance(data, tensors.TensorListCPU) and self._copies_on_host:
+        copies_on_host = not self._share and self._kind is not MemoryKind.DEVICE
+        if copies_on_host and isinstance(data, tensors.TensorListCPU):
             return self._copy_own(tensors.batch_of(data), layout)
+        parts = None
         if isinstance(data, tensors.TensorList):
             data, parts = tensors.end_to_end(data), tensors.batch_of(data)
         source = foreign.view_batch(data, self._stream if stream is None else stream)
